@@ -10,7 +10,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform
 # Every test starts processes, which would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up test test-fast lint install browser reference requirements
+.PHONY: demo up test test-fast gpu-check deploy-check lint install browser reference requirements
 
 demo: install
 	$(BIN)/python -m examples.demo
@@ -23,6 +23,14 @@ test: lint browser
 
 test-fast: install
 	$(PYTEST) -m "not model and not slow"
+
+# The acceptance run for a card. docs/gpu-check.md lists what ARGS may hold.
+gpu-check: install
+	$(BIN)/python -m bench.gpu_check $(ARGS)
+
+# Builds and runs the images, and applies the chart. It needs root on Debian.
+deploy-check: install
+	$(BIN)/python -m pytest deploy/check
 
 lint: install
 	$(BIN)/ruff check .
