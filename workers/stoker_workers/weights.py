@@ -1,13 +1,17 @@
 """Finds a model's files, downloading them if need be."""
 
+import glob
 import hashlib
 import io
 import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from huggingface_hub import errors, snapshot_download
+from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 from tqdm import tqdm
 
 from stoker_schemas.config_loader import ConfigError
@@ -15,6 +19,8 @@ from stoker_schemas.model_config import ModelConfig
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
 _SAMPLE_BYTES = 2**20
+_SHARD = re.compile(r"-\d+-of-\d+")
+_TRAINING_STATE = ("training_args", "optimizer", "scheduler", "scaler", "rng_state")
 
 
 class Weights(NamedTuple):
@@ -22,17 +28,50 @@ class Weights(NamedTuple):
     revision: str
 
 
+def weight_files(names: Iterable[str]) -> list[str]:
+    """Of one folder's file names, the weights that are loaded. Many repositories hold them several times over."""
+    names = sorted(name for name in names if not name.startswith((".", *_TRAINING_STATE)))
+    files = [name for name in names if name.endswith(".safetensors")]
+    if not files:
+        files = [name for name in names if name.endswith(".bin")]
+        files = [name for name in files if name.startswith("pytorch_model")] or files
+    if any(name.startswith(("model", "pytorch_model")) for name in files):
+        files = [name for name in files if not is_mistral_format(name) and not name.startswith("adapter_model")]
+    # Files are of one set if their names differ only in the shard number. A variant adds a part, as in model.fp32.
+    sets: dict[str, list[str]] = defaultdict(list)
+    for name in files:
+        sets[_SHARD.sub("", name).replace(".safetensors", "").removesuffix(".bin")].append(name)
+    chosen: dict[str, list[str]] = {}
+    for stem in sorted(sets):
+        shards = [name for name in sets[stem] if _SHARD.search(name)]
+        base, _, variant = stem.partition(".")
+        chosen.setdefault(base if re.fullmatch(r"[a-z]\w*", variant) else stem, shards or sets[stem])
+    return sorted(name for files in chosen.values() for name in files)
+
+
+def is_mistral_format(name: str) -> bool:
+    return fnmatchcase(name, "consolidated*.safetensors")
+
+
 def fetch(config: ModelConfig, say: Callable[[str], None], ignore: Sequence[str] = ("*/*",)) -> Weights:
-    """Blocks. Takes safetensors where the hub has them, and leaves out what `ignore` matches."""
+    """Blocks. Takes the small files and one set of weights, and leaves out what `ignore` matches."""
     source = config.source
     if (folder := Path(source)).is_absolute():
         if not folder.is_dir():
             raise ConfigError(f"There is no folder {source}.")
         return Weights(folder, _fingerprint(folder))
-    for weights in ("*.safetensors", "*.bin"):
-        folder = download(config, [*SMALL_FILES, weights], ignore, say)
-        if any(folder.rglob(weights)):
-            break
+    folder = download(config, list(SMALL_FILES), ignore, say)
+    names_by_folder: dict[PurePosixPath, list[str]] = defaultdict(list)
+    for path in _repository_files(source, folder):
+        if not any(fnmatchcase(str(path), pattern) for pattern in ignore):
+            names_by_folder[path.parent].append(path.name)
+    wanted = [str(parent / name) for parent, names in names_by_folder.items() for name in weight_files(names)]
+    if config.engine.get("load_format") == "mistral":
+        wanted = list(filter(is_mistral_format, names_by_folder[PurePosixPath()]))
+    if wanted:
+        # So that the weights come from the same commit, even if the branch moves meanwhile.
+        pinned = config.model_copy(update={"revision": folder.name})
+        download(pinned, [glob.escape(path) for path in wanted], ignore, say)
     return Weights(folder, folder.name)
 
 
@@ -59,6 +98,14 @@ def download(config: ModelConfig, allow: list[str], ignore: Sequence[str], say: 
     except OSError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise ConfigError(f"{source} is not a folder, is not cached, and could not be downloaded: {cause}") from None
+
+
+def _repository_files(source: str, snapshot: Path) -> list[PurePosixPath]:
+    """From the list that a download leaves in the cache. A cache that was copied from elsewhere may have none."""
+    try:
+        return [PurePosixPath(file.path) for file in get_cached_repo_tree(source, revision=snapshot.name)]
+    except errors.CachedRepoTreeNotFoundError:
+        return [PurePosixPath(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()]
 
 
 def _fingerprint(folder: Path) -> str:
