@@ -12,9 +12,8 @@ import random
 import time
 from statistics import median
 
-from bench.common import deployment, verdict
+from bench.common import SMOLLM, deployment, peer_environment, verdict
 from stoker_workers.engine import settings
-from tests.support.models import SMOLLM
 
 PASSAGE = (
     "The lighthouse stood at the end of a long spit of shingle, and in winter the keeper rarely saw anyone but the "
@@ -26,22 +25,26 @@ PASSAGE = (
 )
 
 
+def through_service(client):
+    def run(kind, prompts, tokens, **options):
+        options |= {"max_new_tokens": tokens, "ignore_eos": True}
+        jobs = [client.submit(kind, {"token_ids": prompt} | options) for prompt in prompts]
+        # Only the first is followed live, since the client shares the engine's machine.
+        ends = [list(client.stream(jobs[0]))[-1].job, *map(client.wait, jobs[1:])]
+        for job in ends:
+            assert job.status == "succeeded", job.error
+        return [output.token_ids for job in ends for output in job.result.outputs]
+
+    return {
+        "Stoker": lambda width, *work: run("beam", *work, num_beams=width, num_return_sequences=width),
+        "Stoker sampling": lambda width, *work: run("generation", *work, n=width),
+    }
+
+
 @contextlib.contextmanager
 def stoker(options):
     with deployment(models={"chat": {"source": options.model, "engine": options.engine}}) as cluster:
-        client = cluster.start().client
-
-        def run(kind, prompts, tokens, **given):
-            given |= {"max_new_tokens": tokens, "ignore_eos": True}
-            jobs = [client.submit(kind, {"token_ids": prompt} | given) for prompt in prompts]
-            # Only the first is followed live, since the client shares the engine's machine.
-            ends = [list(client.stream(jobs[0]))[-1].job, *map(client.wait, jobs[1:])]
-            return [output.token_ids for job in ends for output in job.result.outputs]
-
-        yield {
-            "Stoker": lambda width, *work: run("beam", *work, num_beams=width, num_return_sequences=width),
-            "Stoker sampling": lambda width, *work: run("generation", *work, n=width),
-        }
+        yield through_service(cluster.start().client)
 
 
 @contextlib.contextmanager
@@ -125,7 +128,7 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--seconds", type=float, default=40, help="A way that has taken this long gets no more rounds.")
     options = parser.parse_args()
-    os.environ.update(settings.environment(options.engine) | os.environ)
+    os.environ.update(peer_environment(options.engine))
     from transformers import AutoTokenizer
 
     passage, ways = AutoTokenizer.from_pretrained(options.model).encode(PASSAGE), {}

@@ -2,13 +2,17 @@
 
 import contextlib
 import json
+import os
 import tempfile
 from pathlib import Path
 from statistics import mean, stdev
 
 import aiohttp
 
+from stoker_workers.engine import settings as engine_settings
 from tests.support.cluster import Cluster, Servers
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @contextlib.contextmanager
@@ -21,6 +25,11 @@ def deployment(**settings):
                 yield cluster
         finally:
             servers.stop()
+
+
+def peer_environment(engine):
+    """A worker's environment, for a vLLM of our own. FlashInfer's sampler would need the CUDA toolkit."""
+    return engine_settings.environment(engine) | {"VLLM_USE_FLASHINFER_SAMPLER": "0"} | os.environ
 
 
 def session(url):

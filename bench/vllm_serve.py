@@ -4,21 +4,20 @@ import argparse
 import asyncio
 import contextlib
 import json
-import os
 import random
 import subprocess
 import sys
 import time
+from functools import partial
 from statistics import mean, median
 
 import uvloop
 
-from bench.common import deployment, events, paired, session, sse, submit, tokens_in, verdict
+from bench.common import SMOLLM, deployment, events, paired, peer_environment, session, sse, submit, tokens_in, verdict
 from stoker_cli.stack.part import Part
 from stoker_cli.stack.servers import free_port
 from stoker_workers.engine import settings
 from tests.support.cluster import answers, reaper
-from tests.support.models import SMOLLM
 
 _CLIENT = """
 from vllm.benchmarks import serve
@@ -37,7 +36,7 @@ def peer(model, engine, folder):
         flag = name.replace("_", "-")
         flags += [f"--{'' if value else 'no-'}{flag}"] if isinstance(value, bool) else [f"--{flag}", str(value)]
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", *flags, "--disable-uvicorn-access-log"]
-    part = Part("vllm serve", command, reaper(), folder / "peer.log", env=settings.environment(engine) | os.environ)
+    part = Part("vllm serve", command, reaper(), folder / "peer.log", env=peer_environment(engine))
     part.url = f"http://127.0.0.1:{port}"
     part.start()
     return part
@@ -81,28 +80,42 @@ async def cancel_once(http, prompt):
     return took, step
 
 
+def random_prompts(rng, count, length):
+    return [[rng.randrange(1000, 20_000) for _ in range(length)] for _ in range(count)]
+
+
+async def token_rates(sides, rng, options):
+    """Each side's tokens/s in each round, after one short round to warm up. A side streams `(prompt, tokens)`."""
+    rates = {name: [] for name in sides}
+    for round_ in range(options.rounds + 1):
+        batch = random_prompts(rng, options.jobs, options.prompt)
+        tokens = options.tokens if round_ else 4
+        for name, stream in list(sides.items())[:: 1 if round_ % 2 else -1]:
+            began = time.perf_counter()
+            await asyncio.gather(*(stream(prompt, tokens) for prompt in batch))
+            if round_:
+                rates[name].append(len(batch) * tokens / (time.perf_counter() - began))
+    return rates
+
+
+async def first_token_waits(sides, rng, options):
+    """Each side's milliseconds to a first token, when it is idle."""
+    waits = {name: [] for name in sides}
+    for prompt in random_prompts(rng, 41, options.prompt):
+        for name, stream in sides.items():
+            await asyncio.sleep(0.1)
+            began = time.perf_counter()
+            waits[name].append(1000 * (await stream(prompt, 2) - began))
+    return waits
+
+
 async def measure(stoker_url, peer_url, options):
     rng = random.Random(0)
-
-    def prompts(count):
-        return [[rng.randrange(1000, 20_000) for _ in range(options.prompt)] for _ in range(count)]
-
     async with session(stoker_url) as ours, session(peer_url) as theirs:
-        sides = [("Stoker", ours, through_stoker), ("vllm serve", theirs, through_peer)]
-        rates, waits = {name: [] for name, *_ in sides}, {name: [] for name, *_ in sides}
-        for round_ in range(options.rounds + 1):
-            batch, tokens = prompts(options.jobs), options.tokens if round_ else 4
-            for name, http, run in sides[:: 1 if round_ % 2 else -1]:
-                began = time.perf_counter()
-                await asyncio.gather(*(run(http, prompt, tokens) for prompt in batch))
-                if round_:
-                    rates[name].append(len(batch) * tokens / (time.perf_counter() - began))
-        for prompt in prompts(41):
-            for name, http, run in sides:
-                await asyncio.sleep(0.1)
-                began = time.perf_counter()
-                waits[name].append(1000 * (await run(http, prompt, 2) - began))
-        cancels = [await cancel_once(ours, prompt) for prompt in prompts(15)]
+        sides = {"Stoker": partial(through_stoker, ours), "vllm serve": partial(through_peer, theirs)}
+        rates = await token_rates(sides, rng, options)
+        waits = await first_token_waits(sides, rng, options)
+        cancels = [await cancel_once(ours, prompt) for prompt in random_prompts(rng, 15, options.prompt)]
     for name in rates:
         print(f"{name}: {[round(rate) for rate in rates[name]]} tokens/s; first token {median(waits[name]):.1f} ms")
     ratio, error = paired(rates["Stoker"], rates["vllm serve"])

@@ -1,0 +1,1 @@
+"""The acceptance run for a card: every kind through `stoker up`, a killed worker, and speed beside vLLM."""
