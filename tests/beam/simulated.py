@@ -50,6 +50,8 @@ class Simulation:
         self._cache = np.full((blocks, BLOCK), -1)
         self._sequences, self._in_flight, self._plans, self._clock = {}, deque(), {}, itertools.count()
         self.outputs, self.computed, self.copied, self.batches = {}, 0, 0, []
+        self.most_logprobs = 0
+        """In any one step, over all its rows."""
 
     @property
     def free_blocks(self):
@@ -62,8 +64,8 @@ class Simulation:
         running = {block for r in self.scheduler.running for block in manager.get_block_ids(r.request_id)[0]}
         return sum(block.ref_cnt > 0 and block.block_id not in running for block in manager.block_pool.blocks[1:])
 
-    def generate(self, name, prompt, tokens, priority=0):
-        self._add(name, prompt, SamplingParams(max_tokens=tokens, temperature=0), priority)
+    def generate(self, name, prompt, tokens, priority=0, extra_args=None):
+        self._add(name, prompt, SamplingParams(max_tokens=tokens, temperature=0, extra_args=extra_args), priority)
 
     def search(self, name, plan, state=None):
         self._plans[name], settings = plan, dataclasses.asdict(plan)
@@ -118,7 +120,8 @@ class Simulation:
             self.copied += 1
         starts, cached = {}, batch.scheduled_cached_reqs
         for new in batch.scheduled_new_reqs:
-            self._sequences[new.req_id] = list(new.prompt_token_ids), list(new.block_ids[0]), new.sampling_params
+            tokens = new.prefill_token_ids or new.prompt_token_ids
+            self._sequences[new.req_id] = list(tokens), list(new.block_ids[0]), new.sampling_params
             starts[new.req_id] = new.num_computed_tokens
         for name, blocks, start in zip(cached.req_ids, cached.new_block_ids, cached.num_computed_tokens, strict=True):
             table, starts[name] = self._sequences[name][1], start
@@ -134,6 +137,7 @@ class Simulation:
 
     def _sample(self, spans):
         depth = max((self._sequences[name][2].logprobs or 0 for name in spans), default=0)
+        self.most_logprobs = max(self.most_logprobs, depth * len(spans))
         sampled, ids, scores = [], [], []
         for name, span in spans.items():
             tokens, table, _ = self._sequences[name]

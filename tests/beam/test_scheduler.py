@@ -4,20 +4,27 @@ import copy
 import dataclasses
 import math
 import os
+import pickle
 import random
 from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from vllm import EngineArgs
+from vllm.v1.outputs import DraftTokenIds
 
 from stoker_schemas.errors import Failure
-from stoker_workers.beam import job
+from stoker_workers.beam import job, turns
 from stoker_workers.beam.scheduler import AsyncBeamScheduler, BeamScheduler
 from stoker_workers.beam.search import Search
+from stoker_workers.text.rules import lockstep
+from stoker_workers.text.rules.order import CHUNK_BYTES
 from tests.beam.simulated import BLOCK, Simulation
 from tests.beam.tiny import save, tiny_model
 from tests.beam.toy import best, decode, likeliest, plan_of, toy_model
+from tests.text.device_watch import DEVICE, MIB, DeviceWatch
+from tests.text.v2_batch import params
 
 pytestmark = pytest.mark.slow
 
@@ -73,6 +80,84 @@ def test_beams_are_asked_again_when_rules_ban_their_likeliest_tokens(engine, pro
     assert simulation.beams("search") == best(plan, model, whole=True)
     assert len(list(filter(None, simulation.batches))) > plan.most
     assert simulation.free_blocks == free
+
+
+def test_deep_beams_take_small_steps_in_turn_with_other_jobs(engine, monkeypatch):
+    monkeypatch.setattr(turns, "MOST_LOGPROBS", 3 * SIZE)
+    simulation, plan = engine(), search_of(num_beams=8, suppress_tokens=list(range(190)))
+    for index in range(10):
+        simulation.generate(f"plain-{index}", [index], 30)
+    simulation.search("search", plan)
+    simulation.run()
+    assert simulation.most_logprobs == 3 * SIZE
+    assert simulation.beams("search") == best(plan, model, whole=True)
+    assert simulation.tokens("plain-3") == greedy([3], 30)
+    assert sum("plain-3" in batch for batch in simulation.batches[:60]) == 30
+    assert simulation.computed < 10 * 30 + 10 + 2 * 14 * 8, "beams that wait for their turn keep their blocks"
+
+
+@pytest.mark.parametrize("limits", [{"max_num_seqs": 6}, {"blocks": 24}])
+def test_newer_jobs_do_not_starve_deep_beams(engine, monkeypatch, limits):
+    monkeypatch.setattr(turns, "MOST_LOGPROBS", SIZE)
+    simulation = engine(**limits)
+    simulation.search("search", search_of(30, num_beams=2, most=3, suppress_tokens=list(range(190))))
+    for index in range(150):
+        simulation.generate(f"plain-{index}", [index], 3 + index % 7)
+    while not simulation.ended("search"):
+        simulation.step()
+    assert not simulation.ended("plain-75")
+
+
+def test_the_most_logprobs_of_a_step_fit_beside_the_rules():
+    """Follows `compute_topk_scores` of model runner V2, less its kernels, which allocate nothing."""
+    logits = torch.empty(256, 152_000, device=DEVICE)
+    with DeviceWatch() as watch:
+        tokens = logits.topk(turns.MOST_LOGPROBS // 256).indices
+        tokens = torch.cat([tokens[:, :1], tokens], 1)
+        scores = logits.new_empty(tokens.shape)
+    left_by_two_steps = 2 * (tokens.nbytes + scores.nbytes)
+    assert max(watch.peak, CHUNK_BYTES) + left_by_two_steps < 256 * MIB
+
+
+@pytest.mark.parametrize("blocks", [1000, 14])
+def test_a_watermarked_job_waits_for_its_last_token_and_no_other_job_does(engine, monkeypatch, blocks):
+    simulation, prompt, told = engine(blocks=blocks, max_num_batched_tokens=8), [*range(1, 12)], []
+    scheduler, schedule = simulation.scheduler, simulation.scheduler.schedule
+    scheduler.use_v2_model_runner = True
+
+    def schedule_for_another_process():
+        batch = schedule()
+        in_this_process = dict(lockstep.tails)
+        lockstep.tails.clear()
+        pickle.loads(pickle.dumps(batch))
+        assert lockstep.tails == in_this_process
+        if "marked" in batch.num_scheduled_tokens and not scheduler.requests["marked"].is_prefill_chunk:
+            told.append(lockstep.tails["job-0"])
+        return batch
+
+    monkeypatch.setattr(scheduler, "schedule", schedule_for_another_process)
+    simulation.generate("plain", [5, 6], 40)
+    simulation.generate("marked", prompt, 20, extra_args=params("job-0", watermark_key=7).extra_args)
+    request = scheduler.requests["marked"]
+    simulation.run()
+    sequence = prompt + greedy(prompt, 20)
+    assert prompt + simulation.tokens("marked") == sequence
+    assert told == [(length, sequence[length - 1]) for length in range(len(prompt), len(sequence))]
+    assert all("plain" in batch for batch in simulation.batches[:40])
+    assert bool(request.num_preemptions) == (blocks == 14)
+
+
+@pytest.mark.parametrize(
+    ("rules", "drafts"), [({"watermark_key": 7}, 0), ({"processors": ["a:b"]}, 0), ({"no_repeat_ngram_size": 2}, 2)]
+)
+def test_only_a_job_in_lockstep_gives_up_its_drafts(config, rules, drafts):
+    simulation = Simulation(config, model)
+    scheduler = simulation.scheduler
+    scheduler.use_v2_model_runner, scheduler.num_spec_tokens = True, 2
+    simulation.generate("job", [5, 6], 9, extra_args=params("job-0", **rules).extra_args)
+    simulation.step()
+    scheduler.update_draft_token_ids(DraftTokenIds(["job"], [[1, 2]]))
+    assert scheduler.schedule().num_scheduled_tokens == {"job": 1 + drafts}
 
 
 def test_beams_and_generation_share_a_batch(engine):
@@ -168,9 +253,11 @@ def test_a_search_that_waits_behind_a_job_gives_up_the_blocks_that_the_job_needs
     assert simulation.beams("search") == best(plan, model)
 
 
+@pytest.mark.parametrize("most_logprobs", [turns.MOST_LOGPROBS, 2 * SIZE])
 @pytest.mark.parametrize("seed", range(8))
-def test_any_mix_on_any_cache_ends_right_and_returns_every_block(engine, seed):
+def test_any_mix_on_any_cache_ends_right_and_returns_every_block(engine, monkeypatch, seed, most_logprobs):
     """Searches finish, fail and are cancelled beside generation jobs. 12 blocks barely hold one sequence."""
+    monkeypatch.setattr(turns, "MOST_LOGPROBS", most_logprobs)
     draw = random.Random(seed)
     blocks = [12, 20, 60, 400][seed % 4]
     limits = draw.choice([{}, {"max_num_seqs": 5}, {"max_num_batched_tokens": 7}, {"policy": "priority"}])
@@ -197,6 +284,7 @@ def test_any_mix_on_any_cache_ends_right_and_returns_every_block(engine, seed):
     simulation.run(bounded)
 
     assert simulation.free_blocks == free
+    assert simulation.most_logprobs <= most_logprobs
     assert not simulation.scheduler.requests
     for name, prompt in prompts.items():
         assert simulation.tokens(name) == greedy(prompt, 10)

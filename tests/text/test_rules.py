@@ -4,12 +4,14 @@ import itertools
 import math
 import random
 import statistics
+from functools import cache, partial
 
 import pytest
 import torch
 
-from stoker_workers.text.rules import watermark
-from stoker_workers.text.rules.order import apply_rules
+from stoker_workers.text.rules import mirostat, watermark
+from stoker_workers.text.rules.chunks import HostChunk
+from stoker_workers.text.rules.order import apply_rules as apply_in_chunks
 from stoker_workers.text.rules.rows import Row, Rules
 from tests.text.support import warped
 
@@ -25,7 +27,13 @@ def rules(**settings):
 
 
 def row(index, its_rules, tokens=(1,), written=0):
-    return Row(index, its_rules, written, lambda: torch.tensor(tokens))
+    return Row(index, its_rules, len(tokens), written, tokens[-1]), tokens
+
+
+def apply_rules(logits, rows):
+    histories = {row.request: tokens for row, tokens in rows}
+    chunk = partial(HostChunk, device=logits.device, read=lambda request, count: histories[request][-count:])
+    return apply_in_chunks(logits, [row for row, _ in rows], chunk)
 
 
 def check(settings, reference, seeds=20):
@@ -42,9 +50,9 @@ def check(settings, reference, seeds=20):
             row(at, rules(**settings[at]), tokens, draw.randrange(len(tokens))) for at, tokens in enumerate(histories)
         ]
         actual = apply_rules(logits.clone(), rows)
-        for its, one in zip(settings, rows, strict=True):
-            expected = reference(its, one.tokens[None], one.written, logits[one.index][None].clone())
-            torch.testing.assert_close(actual[one.index], expected[0])
+        for options, (one, tokens) in zip(settings, rows, strict=True):
+            expected = reference(options, torch.tensor([tokens]), one.written, logits[one.request][None].clone())
+            torch.testing.assert_close(actual[one.request], expected[0])
         assert torch.equal(actual[-1], logits[-1])
         changed += not torch.equal(actual, logits)
     assert changed > seeds / 4
@@ -80,6 +88,14 @@ def test_windowed_and_counted_penalties():
 def test_ngram_blocking(hf):
     settings = [{"no_repeat_ngram_size": size} for size in (1, 2, 3, 4, 50)]
     check(settings, lambda its, ids, _, scores: hf.NoRepeatNGramLogitsProcessor(*its.values())(ids, scores))
+
+
+def test_a_long_ngram_must_match_in_every_place():
+    opening = list(range(100, 139))
+    histories = [[*opening[:place], 0, *opening[place + 1 :], 7, *opening] for place in range(39)]
+    histories.append([*opening, 7, *opening])
+    rows = [row(index, rules(no_repeat_ngram_size=40), tokens) for index, tokens in enumerate(histories)]
+    assert apply_rules(torch.zeros(40, VOCABULARY), rows).isinf().nonzero().tolist() == [[39, 7]]
 
 
 def test_bad_sequences(hf):
@@ -190,6 +206,20 @@ def test_a_replay_restores_mirostats_threshold(version):
     settings = {"mirostat": version, "mirostat_tau": 3.0, "mirostat_eta": 0.8, "temperature": 0.9}
     whole = mirostat_run(rules(**settings), 40)
     assert mirostat_run(rules(**settings, replay=whole[:20]), 40) == whole
+
+
+def test_mirostat_keeps_each_requests_threshold_while_others_come_and_go(monkeypatch):
+    settings = {"mirostat": 2, "mirostat_tau": 3.0, "mirostat_eta": 0.8, "temperature": 0.9}
+    alone = mirostat_run(rules(**settings), 30)
+    monkeypatch.setattr(mirostat, "_REMEMBERED_REQUESTS", 3)
+    monkeypatch.setattr(mirostat, "_thresholds", cache(mirostat._Thresholds))
+    lasting = rules(**settings)
+    for step, token in enumerate(alone):
+        # Twice, as when a preemption drops the answer.
+        for _ in range(2):
+            rows = [row(0, rules(**settings, seed=step)), row(1, lasting, written=step)]
+            assert apply_rules(zipf_logits(step).repeat(2, 1), rows)[1].argmax() == token
+    assert mirostat_run(lasting, 30) == alone, "another attempt under the same id starts afresh"
 
 
 def test_the_watermark_is_that_of_transformers(hf):

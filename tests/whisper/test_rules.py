@@ -10,6 +10,8 @@ import torch
 from transformers.generation import logits_process as reference
 
 from stoker_workers.whisper.rules import NEVER, Rules, padded
+from tests.text import v2_batch
+from tests.text.device_watch import DEVICE, MIB, DeviceWatch
 
 pytestmark = pytest.mark.slow
 
@@ -67,14 +69,16 @@ def test_the_header_picks_a_language_and_hands_back_no_speech():
     assert scores[0, 22] == pytest.approx(logits[0].log_softmax(0)[NO_SPEECH].item(), abs=1e-5)
 
 
-def test_both_adapters_give_each_row_its_own_rules():
+@pytest.mark.parametrize("chunk_bytes", [2500, 2**20])
+def test_both_adapters_give_each_row_its_own_rules(monkeypatch, chunk_bytes):
     from vllm import SamplingParams
     from vllm.v1.sample.logits_processor import BatchUpdate
     from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 
     from stoker_workers.whisper.processors import V1Rules, V2Rules, extra_args
 
-    rows = [(RULES, []), *((rules, output) for rules in (RULES, UNTIMED) for output in outputs(rules, 3)), (None, [1])]
+    monkeypatch.setattr("stoker_workers.whisper.processors._CHUNK_BYTES", chunk_bytes)
+    rows = [*((rules, output) for rules in (RULES, UNTIMED) for output in outputs(rules, 3)), (RULES, []), (None, [1])]
     logits = torch.randn(len(rows), SIZE)
     expected = logits.clone()
     for row, (rules, output) in enumerate(rows[:-1]):
@@ -97,3 +101,21 @@ def test_both_adapters_give_each_row_its_own_rules():
     mapping = torch.tensor(slots, dtype=torch.int32)
     context = LogitsContext(mapping, mapping, slots, None, None, torch.tensor(lengths - 1), lengths)
     torch.testing.assert_close(second.apply(logits.clone(), context), expected)
+
+
+def test_a_full_batch_and_a_full_cache_of_masks_fit_and_never_wait():
+    from stoker_workers.whisper.processors import V2Rules, extra_args
+
+    header = (tuple(range(50_259, 50_359)), (50_360,), (50_364,))
+    large = Rules(header, 50_257, 50_363, 50_365, True, 50, (1, 2), (220,), 1.2, 64)
+    # The first rows overfill the cache. The others share their rules, but are not neighbours.
+    rules = [replace(large, suppressed=(row if row < 40 else 40 + row % 2,)) for row in range(512)]
+    slots, table = list(range(512)), torch.empty(512, 448, dtype=torch.int32, device=DEVICE)
+    processor = V2Rules(None, v2_batch.request_states(table, [1] * 512))
+    for slot in slots:
+        processor.add_request(slot, SimpleNamespace(extra_args=extra_args(rules[slot])))
+    layout = v2_batch.context(slots, [448 if slot % 3 else 1 for slot in slots], [[]] * 512, DEVICE)
+    logits = torch.empty(512, 51_866, device=DEVICE)
+    with DeviceWatch() as watch:
+        processor.apply(logits, layout)
+    assert 32 * MIB < watch.peak < 128 * MIB

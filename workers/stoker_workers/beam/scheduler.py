@@ -7,13 +7,13 @@ batch as everything else. Holding blocks is only ever a saving: a beam without t
 import functools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, filterfalse
 from typing import Any
 
 from transformers import AutoTokenizer
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.request_queue import FCFSRequestQueue
-from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.request import RequestStatus
 
@@ -21,13 +21,15 @@ from stoker_workers.beam.blocks import Blocks, can_share
 from stoker_workers.beam.flight import Flight, failure
 from stoker_workers.beam.plan import Plan
 from stoker_workers.beam.search import DeadEnd, Search
+from stoker_workers.beam.turns import Turns
+from stoker_workers.text.rules.lockstep import LockstepScheduler
 
 log = logging.getLogger(__name__)
 
 EXTRA_ARG = "stoker_search"
 
 
-class BeamScheduler(Scheduler):
+class BeamScheduler(LockstepScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._blocks = Blocks(self.kv_cache_manager) if can_share(self) else None
@@ -36,6 +38,9 @@ class BeamScheduler(Scheduler):
         self._beams: dict[str, tuple[Flight, Any]] = {}
         self._mail: list[tuple[int, Any]] = []
         """Outputs for jobs, each with the client that it goes to."""
+        self._turns = Turns(self)
+        self._admits: Callable[[Any], bool] | None = None
+        """Set in a step that is not open to all requests."""
 
     def add_request(self, request: Any) -> None:
         params = request.sampling_params
@@ -60,8 +65,12 @@ class BeamScheduler(Scheduler):
         return bool(self._mail or super().has_requests())
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        self._admits = self._turns.next([beam for _, beam in self._beams.values()]) if self._beams else None
+        if self._admits:
+            for request in filterfalse(self._admits, self.running):
+                self.sit_out(request)
         batch = super().schedule(*args, **kwargs)
-        if self._flights and (self.waiting or self.kv_holding_waiting):
+        if self._flights and any(map(self._has_turn, chain(self.waiting, self.kv_holding_waiting))):
             self._unblock(batch)
         return batch
 
@@ -73,6 +82,12 @@ class BeamScheduler(Scheduler):
             client, output = self._mail.pop(0)
             by_client.setdefault(client, EngineCoreOutputs()).outputs.append(output)
         return by_client
+
+    def _has_turn(self, request: Any) -> bool:
+        return not self._admits or self._admits(request)
+
+    def _handle_blocked_waiting_request(self, request: Any) -> bool:
+        return self._has_turn(request) and super()._handle_blocked_waiting_request(request)
 
     def _free_blocks(self, request: Any) -> None:
         if self._blocks and request.request_id in self._beams:
@@ -208,7 +223,11 @@ class BeamScheduler(Scheduler):
     def _tokenizer(self) -> Any:
         """Loaded by the first search that has to read its beams."""
         model = self.vllm_config.model_config
-        return AutoTokenizer.from_pretrained(model.model, trust_remote_code=model.trust_remote_code).backend_tokenizer
+        # Mistral's own tokenizer, which a checkpoint with tekken.json would get, has no backend.
+        tokenizer = AutoTokenizer.from_pretrained(
+            model.model, trust_remote_code=model.trust_remote_code, mistral_format=False
+        )
+        return tokenizer.backend_tokenizer
 
 
 class AsyncBeamScheduler(BeamScheduler, AsyncScheduler):

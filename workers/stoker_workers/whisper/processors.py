@@ -10,9 +10,13 @@ from vllm.v1.sample.logits_processor import LogitsProcessor as V1Interface
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor as V2Interface
 
+from stoker_workers.text.rules.upload import upload
 from stoker_workers.whisper.rules import PADDING, Rules, padded
 
 _EXTRA_ARG = "stoker_whisper"
+# A Whisper worker reserves 128 MiB. The rest is for the cached masks and the rows' tokens.
+_CHUNK_BYTES = 80 * 2**20
+_BYTES_PER_LOGIT = 18
 _wire = TypeAdapter(Rules)
 
 
@@ -28,15 +32,21 @@ def _rules_of(params: Any) -> Rules | None:
 
 def _apply(logits: torch.Tensor, rules: Sequence[Rules | None], written: torch.Tensor, counts: list[int]) -> Any:
     groups: dict[Rules, list[int]] = defaultdict(list)
-    for row, its in enumerate(rules):
-        if its:
-            groups[its].append(row)
-    for its, rows in groups.items():
-        any_first = not all(counts[row] for row in rows)
-        if len(rows) == len(logits):
-            return logits.copy_(its.apply(logits, written, any_first))
-        index = torch.tensor(rows).to(logits.device, non_blocking=True)
-        logits[index] = its.apply(logits[index], written[index], any_first)
+    for row, row_rules in enumerate(rules):
+        if row_rules:
+            groups[row_rules].append(row)
+    size = max(1, _CHUNK_BYTES // (_BYTES_PER_LOGIT * logits.shape[1]))
+    for shared, group in groups.items():
+        for start in range(0, len(group), size):
+            rows = group[start : start + size]
+            any_first = not all(counts[row] for row in rows)
+            if rows[-1] - rows[0] + 1 == len(rows):
+                # Neighbours need no copy.
+                span = slice(rows[0], rows[-1] + 1)
+                logits[span] = shared.apply(logits[span], written[span], any_first)
+            else:
+                index = upload(rows, logits.device)
+                logits[index] = shared.apply(logits[index], written[index], any_first)
     return logits
 
 

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import torch
 
+from stoker_workers.text.rules.upload import upload
+
 NEVER = float("-inf")
 PADDING = -1
 
@@ -83,10 +85,11 @@ class Rules:
 
 def padded(outputs: Sequence[Sequence[int]], device: torch.device) -> torch.Tensor:
     width = max(2, *map(len, outputs))
-    return torch.tensor([[PADDING] * (width - len(output)) + list(output) for output in outputs], device=device)
+    return upload([[PADDING] * (width - len(output)) + list(output) for output in outputs], device)
 
 
-@lru_cache(64)
+# Each entry takes 1.2 MiB of the device.
+@lru_cache(32)
 def _masks(rules: Rules, size: int, device: torch.device) -> torch.Tensor:
     """A row to add for each step of the header, one for each of the two steps after it, and one for all the others."""
     masks = torch.full((len(rules.header) + 3, size), NEVER)
@@ -103,4 +106,4 @@ def _masks(rules: Rules, size: int, device: torch.device) -> torch.Tensor:
         opening[list(rules.suppressed_at_first)] = NEVER
     second.copy_(later)
     second[list(rules.suppressed_after_first)] = NEVER
-    return masks.to(device)
+    return upload(masks, device)

@@ -5,17 +5,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from stoker_workers.text.rules.rows import Row, Rules, column
+from stoker_workers.text.rules.chunks import Chunk
+from stoker_workers.text.rules.rows import Rules
 from stoker_workers.text.rules.tokens import NEVER
 
 
-def cut(logits: Tensor, rows: list[Row]) -> Tensor:
-    scores, order = (logits / column(logits, rows, "temperature")).sort(descending=True)
-    fewest = column(logits, rows, "min_tokens_to_keep")
+def cut(logits: Tensor, chunk: Chunk) -> Tensor:
+    scores, order = logits.div_(chunk.setting("temperature")).sort(descending=True)
+    fewest = chunk.setting("min_tokens_to_keep")
     for name, drops in _CUTS.items():
-        if any(getattr(row.rules, name) != getattr(Rules, name) for row in rows):
-            value = column(logits, rows, name)
-            scores = scores.masked_fill(drops(scores, value, fewest) & (value != getattr(Rules, name)), NEVER)
+        if any(getattr(row.rules, name) != getattr(Rules, name) for row in chunk.rows):
+            value = chunk.setting(name)
+            scores.masked_fill_(drops(scores, value, fewest) & (value != getattr(Rules, name)), NEVER)
     return logits.scatter_(1, order, scores)
 
 
@@ -48,9 +49,9 @@ def _tail_free(scores: Tensor, z: Tensor, fewest: Tensor) -> Tensor:
 
 
 def _typical(scores: Tensor, mass: Tensor, fewest: Tensor) -> Tensor:
-    surprise = -scores.log_softmax(1)
-    probability = (-surprise).exp()
-    distance, order = (surprise - (surprise * probability).nansum(1, keepdim=True)).abs().sort()
+    logprobs = scores.log_softmax(1)
+    probability = logprobs.exp()
+    distance, order = logprobs.sub_((logprobs * probability).nansum(1, keepdim=True)).abs_().sort()
     last = (probability.gather(1, order).cumsum(1) < mass).sum(1, keepdim=True).clamp(max=scores.shape[1] - 1)
     drops = (distance > distance.gather(1, last)) & (ranks(scores) >= fewest)
     return torch.empty_like(drops).scatter_(1, order, drops)

@@ -6,47 +6,84 @@ The token is drawn here, since its surprise sets the next step's threshold.
 import functools
 import math
 import random
+from collections import OrderedDict
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from stoker_workers.text.rules.chunks import Chunk
 from stoker_workers.text.rules.cuts import ranks
-from stoker_workers.text.rules.rows import NO_TOKEN, Row, column, on
-from stoker_workers.text.rules.tokens import NEVER
+from stoker_workers.text.rules.rows import NO_TOKEN, Row
+from stoker_workers.text.rules.tokens import NEVER, replayed
 
 _FITTED_TOKENS = 100
+_REMEMBERED_REQUESTS = 2**15
+_NO_CELL = 0
 
 
-def draw(logits: Tensor, rows: list[Row]) -> Tensor:
-    logits = logits / column(logits, rows, "temperature")
-    scores, order = logits.sort(descending=True)
-    tau, eta = column(logits, rows, "mirostat_tau"), column(logits, rows, "mirostat_eta")
-    known = [_thresholds(row.rules.request_id) for row in rows]
-    mu = torch.stack([its.get(row.written, 2 * aim) for its, row, aim in zip(known, rows, tau, strict=True)])
+def draw(logits: Tensor, chunk: Chunk) -> Tensor:
+    scores, order = logits.div_(chunk.setting("temperature")).sort(descending=True)
+    tau, eta = chunk.setting("mirostat_tau"), chunk.setting("mirostat_eta")
+    thresholds = _thresholds(chunk.device)
+    sources, targets = map(chunk.column, zip(*map(thresholds.advance, chunk.rows), strict=True))
+    mu = torch.where(sources == _NO_CELL, 2 * tau, thresholds.cells.gather(0, sources))
 
     within_mu = (-scores.log_softmax(1) / math.log(2) <= mu).sum(1, keepdim=True)
-    kept = torch.where(column(logits, rows, "mirostat") == 1, _zipf_cut(scores, mu), within_mu)
+    kept = torch.where(chunk.setting("mirostat") == 1, _zipf_cut(scores, mu), within_mu)
     kept = kept.clamp(min=1).minimum((scores > NEVER).sum(1, keepdim=True))
-    scores = scores.masked_fill(ranks(scores) >= kept, NEVER)
+    scores.masked_fill_(ranks(scores) >= kept, NEVER)
 
-    chance = on(logits.device, [[random.Random(f"{row.rules.seed} {row.written}").random()] for row in rows])
+    chance = chunk.column(random.Random(f"{row.rules.seed} {row.written}").random() for row in chunk.rows)
     drawn = order.gather(1, (scores.softmax(1).cumsum(1) < chance).sum(1, keepdim=True).minimum(kept - 1))
-    replayed = on(logits.device, [row.replayed or [NO_TOKEN] for row in rows])
-    token = torch.where(replayed == NO_TOKEN, drawn, replayed)
+    earlier = replayed(chunk)
+    token = torch.where(earlier == NO_TOKEN, drawn, earlier)
 
     surprise = (scores.logsumexp(1, keepdim=True) - logits.gather(1, token)) / math.log(2)
-    for its, row, next_mu in zip(known, rows, mu - eta * (surprise.nan_to_num(0, 0) - tau), strict=True):
-        # The engine also asks about positions that it is only reading again, and ignores the answer.
-        if row.written in its or not row.written:
-            its[row.written + 1] = next_mu
-            its.pop(row.written - 1, None)
+    thresholds.cells.scatter_(0, targets, mu - eta * (surprise.nan_to_num(0, 0) - tau))
     return logits.fill_(NEVER).scatter_(1, token, 0)
 
 
-@functools.lru_cache(2**15)
-def _thresholds(request_id: str) -> dict[int, Tensor]:
-    """A request's mu, by position. It is kept here because a request that is preempted leaves the batch."""
-    return {}
+@dataclass
+class _Progress:
+    first_cell: int
+    reached: int = -1
+    """The last position that was drawn."""
+
+
+class _Thresholds:
+    """Every request's mu. It is kept by request, because one that is preempted leaves the batch.
+
+    A request has two cells, for even and odd positions, since the engine may ask about its last position again.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.cells = torch.zeros(1 + 2 * _REMEMBERED_REQUESTS, 1, dtype=torch.float32, device=device)
+        self._requests: OrderedDict[str, _Progress] = OrderedDict()
+
+    def advance(self, row: Row) -> tuple[int, int]:
+        """The cell that holds the row's mu, and the one for the next. Either may be `_NO_CELL`."""
+        progress, written = self._progress(row.rules.request_id), row.written
+        # The engine also asks about positions that it is only reading again, and ignores the answer.
+        if written and written not in (progress.reached, progress.reached + 1):
+            return _NO_CELL, _NO_CELL
+        progress.reached = written
+        source = progress.first_cell + written % 2 if written else _NO_CELL
+        return source, progress.first_cell + (written + 1) % 2
+
+    def _progress(self, request_id: str) -> _Progress:
+        requests = self._requests
+        if request_id in requests:
+            requests.move_to_end(request_id)
+        elif len(requests) < _REMEMBERED_REQUESTS:
+            requests[request_id] = _Progress(1 + 2 * len(requests))
+        else:
+            _, oldest = requests.popitem(last=False)
+            requests[request_id] = _Progress(oldest.first_cell)
+        return requests[request_id]
+
+
+_thresholds = functools.cache(_Thresholds)
 
 
 def _zipf_cut(scores: Tensor, mu: Tensor) -> Tensor:

@@ -1,24 +1,40 @@
 """What a rule is told of each request."""
 
 import pkgutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from stoker_schemas.codec import loads
 
 EXTRA_ARG = "stoker_rules"
 NO_TOKEN = -1
 
+Tokens = NDArray[np.int32]
+
+
+class BadRuns(NamedTuple):
+    """A request's `bad_sequences`, with no padding."""
+
+    openings: Tokens
+    """All but the last token of each run, end to end."""
+    sizes: NDArray[np.int64]
+    """The length of each opening."""
+    lasts: NDArray[np.int64]
+
 
 @dataclass
 class Rules:
-    """Those of one request. It travels as a dict of the fields that are in use. Each default does nothing."""
+    """Those of one request. It travels as a dict of the fields that are in use. Each default does nothing.
+
+    Its lists stay on the host between steps: those of a full batch could take hundreds of megabytes.
+    """
 
     request_id: str
     most: int
@@ -57,71 +73,52 @@ class Rules:
     mirostat_eta: float = 0.1
     seed: int = 0
 
-    device: Any = "cpu"
+    @cached_property
+    def suppressed(self) -> Tokens:
+        """`suppress_tokens`, and then `begin_suppress_tokens`."""
+        return np.array(self.suppress_tokens + self.begin_suppress_tokens, np.int32)
 
     @cached_property
-    def suppressed(self) -> Tensor:
-        return on(self.device, self.suppress_tokens, torch.long)
-
-    @cached_property
-    def suppressed_at_first(self) -> Tensor:
-        return on(self.device, self.suppress_tokens + self.begin_suppress_tokens, torch.long)
-
-    @cached_property
-    def bad_runs(self) -> Tensor:
-        return aligned_right(map(torch.tensor, self.bad_sequences)).to(self.device, non_blocking=True)
+    def bad_runs(self) -> BadRuns:
+        runs = self.bad_sequences
+        return BadRuns(
+            openings=np.fromiter(chain.from_iterable(run[:-1] for run in runs), np.int32),
+            sizes=np.array([len(run) - 1 for run in runs]),
+            lasts=np.array([run[-1] for run in runs]),
+        )
 
     @cached_property
     def operators(self) -> list[Callable[[Tensor, Tensor], Tensor]]:
         return [pkgutil.resolve_name(path)(loads(self.extra)) for path in self.processors]
 
 
-@dataclass
+@dataclass(slots=True)
 class Row:
-    """One row of logits."""
+    """What the host knows of one row of logits."""
 
-    index: int
+    request: int
+    """Its request's place in the batch. Without speculation, that is also the row's place in the logits."""
     rules: Rules
+    length: int
+    """Tokens of prompt and output before this one."""
     written: int
-    """Output tokens before this one."""
-    read_tokens: Callable[[], Tensor]
+    """Those of the output."""
+    previous: int | None = None
+    """The last of them, if it has reached the host."""
+    draft: int = 0
+    """How many of them are this step's drafts."""
+    slack: int = 0
+    """`length` and `written` may be too high by this much, since only the device knows which drafts were taken."""
 
-    @cached_property
-    def tokens(self) -> Tensor:
-        """Prompt and output so far."""
-        return self.read_tokens().long()
-
-    @property
-    def forced(self) -> list[int]:
-        rules = self.rules
-        if rules.forced_eos_token_id and self.written == rules.most - 1:
-            return rules.forced_eos_token_id
-        return [] if rules.forced_bos_token_id is None or self.written else [rules.forced_bos_token_id]
+    def may_be_at(self, written: int) -> bool:
+        return self.written - self.slack <= written <= self.written
 
     @property
-    def replayed(self) -> list[int]:
-        return self.rules.replay[self.written : self.written + 1]
+    def fewest_written(self) -> int:
+        return max(0, self.written - self.slack)
 
 
-def on(device: Any, values: Sequence[Any], dtype: Any = None) -> Tensor:
-    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
-
-
-def column(logits: Tensor, rows: list[Row], name: str) -> Tensor:
-    """One field of each row's rules, shaped to broadcast over the vocabulary."""
-    return on(logits.device, [[getattr(row.rules, name)] for row in rows])
-
-
-def aligned_right(runs: Iterable[Tensor], width: int = 0) -> Tensor:
-    """Runs of tokens as one tensor at least this wide, with `NO_TOKEN` before the shorter ones."""
-    return widened(pad_sequence(list(runs), batch_first=True, padding_value=NO_TOKEN, padding_side="left"), width)
-
-
-def widened(tokens: Tensor, width: int) -> Tensor:
-    return torch.nn.functional.pad(tokens, (max(0, width - tokens.shape[1]), 0), value=NO_TOKEN)
-
-
-def counts(logits: Tensor, tokens: Tensor) -> Tensor:
-    """How often each token of the vocabulary is in each row of `tokens`. Shaped like `logits`."""
-    known = (tokens >= 0) & (tokens < logits.shape[1])
-    return torch.zeros_like(logits).scatter_add_(1, tokens * known, known.to(logits.dtype))
+def rules_of(params: Any) -> Rules | None:
+    """Those that a request's `SamplingParams` carry."""
+    fields = params.extra_args.get(EXTRA_ARG) if params and params.extra_args else None
+    return Rules(**fields) if fields else None

@@ -1,82 +1,151 @@
-"""Rules that penalize, ban or force tokens."""
+"""Rules that penalize, ban or force tokens. They touch only the scores of the tokens that they name."""
 
-from collections import defaultdict
-
+import numpy as np
 import torch
 from torch import Tensor
 
-from stoker_workers.text.rules.rows import NO_TOKEN, Row, aligned_right, column, counts, on, widened
+from stoker_workers.text.rules.chunks import Chunk
+from stoker_workers.text.rules.rows import NO_TOKEN, Row
+from stoker_workers.text.rules.upload import upload
 
 NEVER = float("-inf")
+# Each takes a byte for every token of the history while it is compared.
+_NGRAM_PLACES_AT_ONCE = 16
 
 
-def penalize_repeats(logits: Tensor, rows: list[Row]) -> Tensor:
-    recent = aligned_right(_last(row.tokens, row.rules.repeat_last_n) for row in rows)
-    recent = recent.masked_fill(recent == column(logits, rows, "unpenalized"), NO_TOKEN)
-    penalty = column(logits, rows, "repetition_penalty")
-    return torch.where(counts(logits, recent) > 0, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
+def repeat_window(row: Row) -> int:
+    return row.length if row.rules.repeat_last_n < 0 else min(row.length, row.rules.repeat_last_n)
 
 
-def penalize_counts(logits: Tensor, rows: list[Row]) -> Tensor:
-    times = counts(logits, aligned_right(_last(row.tokens, row.written) for row in rows))
-    frequency, presence = column(logits, rows, "frequency_penalty"), column(logits, rows, "presence_penalty")
-    return logits - times * frequency - (times > 0) * presence
+def penalize_repeats(scores: Tensor, chunk: Chunk) -> Tensor:
+    windows = [repeat_window(row) for row in chunk.rows]
+    tokens = chunk.recent(max(windows))
+    counted = (chunk.ages(max(windows)) <= chunk.column(windows)) & (tokens != chunk.setting("unpenalized"))
+    tokens, times = _occurrences(scores, tokens, counted)
+    before, penalty = scores.gather(1, tokens), chunk.setting("repetition_penalty")
+    after = torch.where(before < 0, before * penalty, before / penalty)
+    return scores.scatter_(1, tokens, torch.where(times > 0, after, before))
 
 
-def block_ngrams(logits: Tensor, rows: list[Row]) -> Tensor:
-    longest = max(row.rules.no_repeat_ngram_size for row in rows)
-    tokens, size = aligned_right(row.tokens for row in rows), column(logits, rows, "no_repeat_ngram_size")
+def penalize_counts(scores: Tensor, chunk: Chunk) -> Tensor:
+    longest = max(row.written for row in chunk.rows)
+    tokens, times = _occurrences(scores, chunk.recent(longest), chunk.ages(longest) <= chunk.written)
+    frequency, presence = chunk.setting("frequency_penalty"), chunk.setting("presence_penalty")
+    return scores.scatter_(1, tokens, scores.gather(1, tokens) - times * frequency - (times > 0) * presence)
+
+
+def block_ngrams(scores: Tensor, chunk: Chunk) -> Tensor:
+    width = max(row.length for row in chunk.rows)
+    opening = max(row.rules.no_repeat_ngram_size for row in chunk.rows) - 1
+    tokens = chunk.recent(opening + width)
+    # Line i holds, for each position, the token that lies `opening - i` before it.
+    earlier = tokens.unfold(1, width, 1)
+    ending = tokens[:, width:, None]
+    unused = (chunk.ages(opening) >= chunk.setting("no_repeat_ngram_size")).view(torch.uint8)[:, :, None]
     # Whether the tokens before each position are those before the next one.
-    repeats = torch.ones_like(tokens, dtype=torch.bool)
-    earlier = widened(tokens, tokens.shape[1] + longest)
-    for back in range(1, longest):
-        repeats &= (earlier[:, longest - back : -back] == earlier[:, -back, None]) | (back >= size)
-    return _ban(logits, tokens.masked_fill(~repeats, NO_TOKEN))
+    repeats = torch.ones_like(earlier[:, -1], dtype=torch.bool)
+    for start in range(0, opening, _NGRAM_PLACES_AT_ONCE):
+        lines = slice(start, min(opening, start + _NGRAM_PLACES_AT_ONCE))
+        same = (earlier[:, lines] == ending[:, lines]).view(torch.uint8)
+        # A CPU is several times as fast at this with bytes as with booleans.
+        repeats &= same.bitwise_or_(unused[:, lines]).amin(1).view(torch.bool)
+    return _ban(scores, earlier[:, -1], repeats)
 
 
-def block_sequences(logits: Tensor, rows: list[Row]) -> Tensor:
-    # By like widths, so that one job's long run does not pad out every other job's many short ones.
-    by_width: defaultdict[int, list[int]] = defaultdict(list)
-    for index, row in enumerate(rows):
-        by_width[max(3, row.rules.bad_runs.shape[1].bit_length())].append(index)
-    for indexes in by_width.values():
-        _block_sequences(logits, [rows[index] for index in indexes], on(logits.device, indexes))
-    return logits
+def block_sequences(scores: Tensor, chunk: Chunk) -> Tensor:
+    runs = [row.rules.bad_runs for row in chunk.rows]
+    owners = np.repeat(np.arange(len(runs)), [len(run.sizes) for run in runs])
+    sizes = np.concatenate([run.sizes for run in runs])
+    width = max(1, int(sizes.max()))
+    # Where each run's last token is in the scores, and what moves its opening onto the end of its row's tokens.
+    targets = owners * scores.shape[1] + np.concatenate([run.lasts for run in runs])
+    shifts = (owners + 1) * width - sizes.cumsum()
+    target, shift, size = upload(np.stack([targets, shifts, sizes]), chunk.device)
+    openings = upload(np.concatenate([run.openings for run in runs]), chunk.device)
+
+    # Without `output_size`, this would ask the device for it.
+    run_of = torch.repeat_interleave(size, output_size=len(openings))
+    places = shift[run_of].add_(torch.arange(len(openings), device=chunk.device))
+    differs = chunk.recent(width).take(places) != openings
+    misses = torch.zeros_like(size, dtype=torch.int32).index_add_(0, run_of, differs.int())
+    scores.view(-1).scatter_reduce_(0, target, _ceilings(misses == 0, scores), "amin")
+    return scores
 
 
-def _block_sequences(logits: Tensor, rows: list[Row], places: Tensor) -> None:
-    width = max(row.rules.bad_runs.shape[1] for row in rows)
-    runs = torch.cat([widened(row.rules.bad_runs, width) for row in rows])
-    owner = torch.cat([torch.full_like(row.rules.bad_runs[:, 0], index) for index, row in enumerate(rows)])
-    tails = aligned_right((row.tokens[-width:] for row in rows), width)[owner, 1:]
-    completes = ((runs[:, :-1] == tails) | (runs[:, :-1] == NO_TOKEN)).all(1)
-    logits.index_put_((places[owner], runs[:, -1]), torch.where(completes, NEVER, 0.0), accumulate=True)
+def may_begin(row: Row) -> bool:
+    return row.may_be_at(_beginning(row))
 
 
-def suppress(logits: Tensor, rows: list[Row]) -> Tensor:
-    def banned(row: Row) -> Tensor:
-        is_first = row.written == (row.rules.forced_bos_token_id is not None)
-        return row.rules.suppressed_at_first if is_first else row.rules.suppressed
-
-    return _ban(logits, aligned_right(map(banned, rows)))
-
-
-def force(logits: Tensor, tokens: list[list[int]]) -> Tensor:
-    """Leaves each row only these tokens."""
-    rows, columns = on(logits.device, [(row, token) for row, some in enumerate(tokens) for token in some]).unbind(1)
-    return logits.fill_(NEVER).index_put_((rows, columns), logits.new_zeros(()))
+def suppress(scores: Tensor, chunk: Chunk) -> Tensor:
+    rows = chunk.rows
+    always = [len(row.rules.suppress_tokens) for row in rows]
+    tokens = chunk.padded(
+        [row.rules.suppressed[: None if may_begin(row) else count] for row, count in zip(rows, always, strict=True)]
+    )
+    begins = chunk.written == chunk.column(map(_beginning, rows))
+    return _ban(scores, tokens, begins | (torch.arange(tokens.shape[1], device=chunk.device) < chunk.column(always)))
 
 
-def leave_a_way_out(logits: Tensor, rows: list[Row]) -> Tensor:
+def force_first(scores: Tensor, chunk: Chunk) -> Tensor:
+    return _force(scores, chunk, chunk.setting("forced_bos_token_id"), chunk.written == 0)
+
+
+def force_last(scores: Tensor, chunk: Chunk) -> Tensor:
+    tokens = chunk.padded([row.rules.forced_eos_token_id for row in chunk.rows])
+    tokens = torch.where(tokens == NO_TOKEN, tokens[:, :1], tokens)
+    return _force(scores, chunk, tokens, chunk.written == chunk.setting("most") - 1)
+
+
+def replayed(chunk: Chunk) -> Tensor:
+    """The token that an earlier attempt wrote in each row's place, or `NO_TOKEN`."""
+    rows = chunk.rows
+    candidates = chunk.padded([row.rules.replay[row.fewest_written : row.written + 1] for row in rows])
+    if chunk.is_exact:
+        return candidates
+    offsets = chunk.written - chunk.column(row.fewest_written for row in rows)
+    last = candidates.shape[1] - 1
+    return candidates.gather(1, offsets.clamp(0, last)).masked_fill_(offsets > last, NO_TOKEN)
+
+
+def replay(scores: Tensor, chunk: Chunk) -> Tensor:
+    token = replayed(chunk)
+    return _force(scores, chunk, token.clamp(min=0), token != NO_TOKEN)
+
+
+def leave_a_way_out(scores: Tensor, chunk: Chunk) -> Tensor:
     """A row with no token left would make NaN of everything after this."""
-    way_out = column(logits, rows, "way_out")
-    stuck = logits.amax(1, keepdim=True) == NEVER
-    return logits.scatter_(1, way_out, logits.gather(1, way_out).masked_fill(stuck, 0))
+    way_out = chunk.setting("way_out")
+    stuck = scores.amax(1, keepdim=True) == NEVER
+    return scores.scatter_(1, way_out, scores.gather(1, way_out).masked_fill(stuck, 0))
 
 
-def _ban(logits: Tensor, tokens: Tensor) -> Tensor:
-    return logits.masked_fill_(counts(logits, tokens) > 0, NEVER)
+def _beginning(row: Row) -> int:
+    """The place in the output at which `begin_suppress_tokens` applies."""
+    return 0 if row.rules.forced_bos_token_id is None else 1
 
 
-def _last(tokens: Tensor, count: int) -> Tensor:
-    return tokens if count < 0 else tokens[max(0, len(tokens) - count) :]
+def _force(scores: Tensor, chunk: Chunk, tokens: Tensor, forced: Tensor) -> Tensor:
+    """Leaves the rows that are `forced` only their `tokens`. Without slack, the host has chosen no others."""
+    if chunk.is_exact:
+        return scores.fill_(NEVER).scatter_(1, tokens, 0)
+    kept = scores.gather(1, tokens).masked_fill_(forced, 0)
+    return scores.masked_fill_(forced, NEVER).scatter_(1, tokens, kept)
+
+
+def _ban(scores: Tensor, tokens: Tensor, banned: Tensor) -> Tensor:
+    columns = tokens.clamp(0, scores.shape[1] - 1)
+    return scores.scatter_reduce_(1, columns, _ceilings(banned & (columns == tokens), scores), "amin")
+
+
+def _ceilings(banned: Tensor, scores: Tensor) -> Tensor:
+    return torch.full_like(banned, -NEVER, dtype=scores.dtype).masked_fill_(banned, NEVER)
+
+
+def _occurrences(scores: Tensor, tokens: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+    """`tokens` as columns of `scores`, and how often each of those is counted in its row.
+
+    Padding becomes some real column. All entries for one column get the same count, so they write the same score.
+    """
+    columns = tokens.clamp(0, scores.shape[1] - 1)
+    ones = (counted & (columns == tokens)).to(scores.dtype)
+    return columns, torch.zeros_like(scores).scatter_add_(1, columns, ones).gather(1, columns)

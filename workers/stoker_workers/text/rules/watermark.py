@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stoker_workers.text.rules.rows import Row
+from stoker_workers.text.rules.chunks import Chunk
+from stoker_workers.text.rules.upload import upload
 
 GREEN_SHARE = 0.5
 BIAS = 2.0
@@ -25,11 +26,15 @@ class Detection(NamedTuple):
     scored: int
 
 
-def mark(logits: Tensor, rows: list[Row]) -> Tensor:
-    """Waits for the device. Lists are drawn on the CPU, so that they are the same on any hardware."""
-    previous = torch.stack([row.tokens[-1] for row in rows]).tolist()
-    lists = [_green(token, row.rules.watermark_key, logits.shape[1]) for token, row in zip(previous, rows, strict=True)]
-    return logits + BIAS * torch.stack(lists).to(logits.device, non_blocking=True)
+def mark(scores: Tensor, chunk: Chunk) -> Tensor:
+    """Lists are drawn on the host, so that they are the same on any hardware."""
+    rows = chunk.rows
+    previous = [row.previous for row in rows if row.previous is not None]
+    if len(previous) < len(rows):
+        # Waits for the device. Only an engine with a scheduler other than ours gets here.
+        previous = chunk.recent(1)[:, 0].tolist()
+    lists = [_green(token, row.rules.watermark_key, scores.shape[1]) for token, row in zip(previous, rows, strict=True)]
+    return scores.add_(upload(torch.stack(lists), chunk.device), alpha=BIAS)
 
 
 def detect(tokens: Sequence[int], key: int, vocab_size: int) -> Detection:
