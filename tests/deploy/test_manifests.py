@@ -1,4 +1,4 @@
-"""What is in deploy/, checked with its own tools. There is no Docker or Kubernetes here, so commands run natively."""
+"""What is in deploy/, checked with its own tools. Commands run natively; `make deploy-check` runs them in images."""
 
 import contextlib
 import json
