@@ -7,7 +7,7 @@ from tests.text.test_rule_costs import QWEN, RULES, step, together
 
 
 def main(rows, vocab_size, length):
-    cases = RULES | {"all": together("mirostat", "window", "replay")}
+    cases = RULES | {"all": together("mirostat_1", "mirostat_2", "window", "replay")}
     print(f"{'':14} {'peak MiB':>8} {'operations':>11} {'for 8 rows':>11}")
     for name, rules in cases.items():
         full, few = (step(rules, count, vocab_size, length) for count in (rows, 8))

@@ -26,7 +26,8 @@ RULES = {
     "operators": {"processors": [f"{__name__}:halve"]},
     "forced": {"forced_bos_token_id": 1, "forced_eos_token_id": [2] * 32, "most": WRITTEN + 1},
     "cuts": {"temperature": 0.7, "top_k": 50, "top_p": 0.9, "min_p": 0.01, "tfs_z": 0.9, "typical_p": 0.9},
-    "mirostat": {"temperature": 0.7, "mirostat": 1},
+    "mirostat_2": {"temperature": 0.7, "mirostat": 2},
+    "mirostat_1": {"temperature": 0.7, "mirostat": 1},
     "replay": {"replay": [1] * 100},
 }
 
@@ -81,15 +82,15 @@ def test_the_rules_that_depend_on_the_outputs_length_fit_at_both_extremes(name):
         assert_fits(step(RULES[name] | {"most": 10**6, "no_repeat_ngram_size": 1}, 256, written=written))
 
 
-@pytest.mark.parametrize("draw", ["cuts", "mirostat"])
+@pytest.mark.parametrize("draw", ["cuts", "mirostat_1"])
 def test_all_rules_together_fit(draw):
-    left_out = {"cuts", "mirostat", "window", "replay"} - {draw}
+    left_out = {"cuts", "mirostat_1", "mirostat_2", "window", "replay"} - {draw}
     assert_fits(step(together(*left_out), 8, GEMMA, length=2**20))
 
 
 @pytest.mark.parametrize("left_out", [["watermark", "operators"], ["watermark"], []])
 def test_speculation_fits_and_never_waits(left_out):
-    rules = together("mirostat", "window", *left_out) | {"replay": [1] * WRITTEN, "most": WRITTEN + 4}
+    rules = together("mirostat_1", "mirostat_2", "window", *left_out) | {"replay": [1] * WRITTEN, "most": WRITTEN + 4}
     assert_fits(step(rules, 16, drafts=4))
 
 

@@ -7,6 +7,7 @@ import functools
 import math
 import random
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -22,22 +23,29 @@ _REMEMBERED_REQUESTS = 2**15
 _NO_CELL = 0
 
 
-def draw(logits: Tensor, chunk: Chunk) -> Tensor:
+def draw_v1(logits: Tensor, chunk: Chunk) -> Tensor:
+    return _draw(logits, chunk, _zipf_cut)
+
+
+def draw_v2(logits: Tensor, chunk: Chunk) -> Tensor:
+    return _draw(logits, chunk, _surprise_cut)
+
+
+def _draw(logits: Tensor, chunk: Chunk, keep: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     scores, order = logits.div_(chunk.setting("temperature")).sort(descending=True)
     tau, eta = chunk.setting("mirostat_tau"), chunk.setting("mirostat_eta")
     thresholds = _thresholds(chunk.device)
     sources, targets = map(chunk.column, zip(*map(thresholds.advance, chunk.rows), strict=True))
     mu = torch.where(sources == _NO_CELL, 2 * tau, thresholds.cells.gather(0, sources))
 
-    within_mu = (-scores.log_softmax(1) / math.log(2) <= mu).sum(1, keepdim=True)
-    kept = torch.where(chunk.setting("mirostat") == 1, _zipf_cut(scores, mu), within_mu)
-    kept = kept.clamp(min=1).minimum((scores > NEVER).sum(1, keepdim=True))
+    kept = keep(scores, mu).clamp(min=1).minimum((scores > NEVER).sum(1, keepdim=True))
     scores.masked_fill_(ranks(scores) >= kept, NEVER)
 
     chance = chunk.column(random.Random(f"{row.rules.seed} {row.written}").random() for row in chunk.rows)
-    drawn = order.gather(1, (scores.softmax(1).cumsum(1) < chance).sum(1, keepdim=True).minimum(kept - 1))
-    earlier = replayed(chunk)
-    token = torch.where(earlier == NO_TOKEN, drawn, earlier)
+    token = order.gather(1, (scores.softmax(1).cumsum(1) < chance).sum(1, keepdim=True).minimum(kept - 1))
+    if any(row.written < len(row.rules.replay) for row in chunk.rows):
+        earlier = replayed(chunk)
+        token = torch.where(earlier == NO_TOKEN, token, earlier)
 
     surprise = (scores.logsumexp(1, keepdim=True) - logits.gather(1, token)) / math.log(2)
     thresholds.cells.scatter_(0, targets, mu - eta * (surprise.nan_to_num(0, 0) - tau))
@@ -95,3 +103,8 @@ def _zipf_cut(scores: Tensor, mu: Tensor) -> Tensor:
     excess = exponent - 1
     count = (excess * mu.double().exp2() / (1 - size**-excess)) ** (1 / exponent)
     return count.nan_to_num(size).clamp(max=size).long()
+
+
+def _surprise_cut(scores: Tensor, mu: Tensor) -> Tensor:
+    """Version 2: keep the tokens whose surprise is at most mu."""
+    return (scores.log_softmax(1).div_(-math.log(2)) <= mu).sum(1, keepdim=True)

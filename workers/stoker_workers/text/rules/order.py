@@ -97,7 +97,8 @@ _ORDER = [
     _Rule(lambda row: row.rules.forced_bos_token_id is not None and row.may_be_at(0), tokens.force_first),
     _Rule(lambda row: row.rules.forced_eos_token_id and row.may_be_at(row.rules.most - 1), tokens.force_last),
     _Rule(_may_be_stuck, tokens.leave_a_way_out),
-    _Rule(_is_cut, cuts.cut, bytes_per_logit=76),
-    _Rule(lambda row: row.rules.mirostat, mirostat.draw, bytes_per_logit=56),
+    _Rule(_is_cut, cuts.cut, bytes_per_logit=73),
+    _Rule(lambda row: row.rules.mirostat == 1, mirostat.draw_v1, bytes_per_logit=53),
+    _Rule(lambda row: row.rules.mirostat == 2, mirostat.draw_v2, bytes_per_logit=53),
     _Rule(lambda row: row.fewest_written < len(row.rules.replay), tokens.replay),
 ]
