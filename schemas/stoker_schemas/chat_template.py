@@ -1,18 +1,64 @@
-"""Renders a conversation as transformers does. The API does it too, and cannot import transformers."""
+"""Renders a conversation as transformers does. The API does it too, and cannot import transformers.
+
+Templates leave out, or refuse, messages that they do not expect. So each template is tried on small conversations,
+and a job's conversation is rewritten into the shapes that it showed. What is still left out is refused.
+"""
 
 import functools
+import hashlib
+import itertools
 import json
 import re
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from pydantic import BaseModel
 
 from stoker_schemas.base import Answer
+from stoker_schemas.codec import Json
 from stoker_schemas.errors import refused_option
-from stoker_schemas.prompts import Message, PromptInput
+from stoker_schemas.prompts import Message, Part, PromptInput, arguments_in
+from stoker_schemas.tools import (
+    EarlierFunctionCall,
+    EarlierToolCall,
+    Function,
+    Tool,
+    call_as_text,
+    tools_as_text,
+)
 
 # These tags only mark the assistant's words for training.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _END_OF_MESSAGE = "STOKER_GOES_ON_FROM_HERE"
+_MARK = re.compile(r"STOKER_\d+_(?:TEXT|CALL)_\d+_")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+SAMPLE_TOOL = Tool(
+    function=Function(
+        name="sample_tool",
+        description="A sample.",
+        parameters={"type": "object", "properties": {"a": {"type": "string", "description": "b"}}, "required": ["a"]},
+    )
+)
+
+
+class Traits(NamedTuple):
+    """What a template shows when it is given it."""
+
+    developer_role: bool = True
+    system_role: bool = True
+    later_system_messages: bool = True
+    repeated_roles: bool = True
+    calls: bool = True
+    any_call_ids: bool = True
+    parallel_calls: bool = True
+    text_beside_calls: bool = True
+    text_before_calls: bool = True
+    text_and_reasoning_beside_calls: bool = True
+    undescribed_tools: bool = True
 
 
 class ChatTemplate(Answer):
@@ -22,38 +68,74 @@ class ChatTemplate(Answer):
     special_tokens: dict[str, str] = {}
     in_parts: bool = False
     """It reads each message's content as a list of parts, as a vision model's does."""
+    tools_in_text: bool = False
+    """It has no place for tools, so they are described in the system message."""
 
     @property
     def shows_tools(self) -> bool:
-        return "tools" in (self.with_tools or self.source)
+        return self.tools_in_text or "tools" in (self.with_tools or self.source)
 
-    def render(self, given: PromptInput) -> str:
-        messages = given.messages or [Message(role="user", content=given.prompt or "")]
-        turns = [message.for_template(self.in_parts) for message in messages]
-        if given.continue_final_message:
-            holder, key = (turns[-1]["content"][-1], "text") if self.in_parts else (turns[-1], "content")
-            holder[key] = f"{holder.get(key, '')}{_END_OF_MESSAGE} "
-        tools = [tool.model_dump(exclude_none=True) for tool in given.offered_tools()]
-        template = compiled((tools and self.with_tools) or self.source)
-        variables = {
-            "messages": turns,
-            "tools": tools or None,
-            "add_generation_prompt": not given.continue_final_message,
-        }
+    def render(self, request: PromptInput, warn: Callable[[str, str], None] | None = None) -> str:
+        messages = request.messages or [Message(role="user", content=request.prompt or "")]
+        traits = _traits(self.source, self.with_tools, tuple(self.special_tokens.items()), self.in_parts)
         try:
-            text: str = template.render(
-                {"documents": None, **self.special_tokens, **given.chat_template_kwargs} | variables
-            )
+            text = self._rewrite_and_fill(messages, request, traits)
         except Exception as error:
             # A template is a program, and can raise anything at a conversation that it did not expect.
-            raise refused_option(given.source, f"The model's chat template refused it: {error}") from None
-        if not given.continue_final_message:
+            raise refused_option(request.source, f"The model's chat template refused it: {error}") from None
+        self._check_nothing_is_left_out(messages, request, traits, warn)
+        if not request.continue_final_message:
             return text
         before, found, after = text.rpartition(_END_OF_MESSAGE)
         if not found:
             raise refused_option("continue_final_message", "The chat template leaves the last message's text out.")
         # A template that trimmed the space after the mark would have trimmed the message too.
         return before if after.startswith(" ") else before.rstrip()
+
+    def fill(self, messages: list[Message], tools: list[Tool], variables: Json, continues: bool = False) -> str:
+        """The template's text for exactly these messages. Raises whatever the template does."""
+        turns = [message.for_template(self.in_parts) for message in messages]
+        if continues:
+            content = turns[-1]["content"]
+            holder, key = (turns[-1], "content") if isinstance(content, str) else (content[-1], "text")
+            holder[key] = f"{holder.get(key, '')}{_END_OF_MESSAGE} "
+        conversation = {
+            "messages": turns,
+            "tools": [tool.model_dump(exclude_none=True) for tool in tools] or None,
+            "add_generation_prompt": not continues,
+        }
+        template = compiled((tools and self.with_tools) or self.source)
+        return str(template.render({"documents": None, **self.special_tokens, **variables} | conversation))
+
+    def _rewrite_and_fill(self, messages: list[Message], request: PromptInput, traits: Traits) -> str:
+        tools = request.offered_tools()
+        if tools and self.tools_in_text:
+            messages = [Message(role="system", content=tools_as_text(tools)), *messages]
+            tools, traits = [], traits._replace(calls=False)
+        if not traits.undescribed_tools:
+            tools = [_described(tool) for tool in tools]
+        messages = _rewritten(messages, traits)
+        return self.fill(messages, tools, request.chat_template_kwargs, request.continue_final_message)
+
+    def _check_nothing_is_left_out(
+        self, messages: list[Message], request: PromptInput, traits: Traits, warn: Callable[[str, str], None] | None
+    ) -> None:
+        marked, marks = _marked(messages)
+        try:
+            shown = set(_MARK.findall(self._rewrite_and_fill(marked, request, traits)))
+        except Exception:
+            # The template takes the real messages and not the marked ones, which says nothing about what it shows.
+            return
+        for mark, index in marks.items():
+            if mark in shown:
+                continue
+            message = messages[index]
+            if not (message.tool_calls and "TEXT" in mark):
+                option = f"messages.{index}" if request.messages else "prompt"
+                raise refused_option(option, f"The model's chat template would leave this {message.role} message out.")
+            # The model itself writes such text, so refusing it would end a conversation that it began.
+            if warn:
+                warn("text_left_out", "The chat template leaves out the text beside an earlier tool call.")
 
 
 @functools.lru_cache(64)
@@ -70,3 +152,215 @@ def compiled(source: str) -> Any:
         raise_exception=raise_exception, strftime_now=lambda form: datetime.now().astimezone().strftime(form)
     )
     return jinja.from_string(_GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true"), source))
+
+
+def sample(*turns: str) -> list[Message]:
+    """A conversation to try a template on. A turn is a role, or the parts of an assistant's, as in `text+call`."""
+    messages: list[Message] = []
+    call_ids = (f"sample{number:03}" for number in itertools.count())
+    unanswered: list[str] = []
+    for turn in turns:
+        parts = turn.split("+")
+        if "call" in parts:
+            unanswered = [next(call_ids) for part in parts if part == "call"]
+            function = EarlierFunctionCall(name=SAMPLE_TOOL.function.name, arguments={"a": "b"})
+            message = Message(
+                role="assistant",
+                content="Words." if "text" in parts else "",
+                reasoning="Thoughts." if "reasoning" in parts else None,
+                tool_calls=[EarlierToolCall(id=call_id, function=function) for call_id in unanswered],
+            )
+        else:
+            call_id = unanswered.pop(0) if turn == "tool" else None
+            message = Message.model_validate({"role": turn, "content": "Words.", "tool_call_id": call_id})
+        messages.append(message)
+    return messages
+
+
+@functools.lru_cache(64)
+def _traits(source: str, with_tools: str | None, tokens: tuple[tuple[str, str], ...], in_parts: bool) -> Traits:
+    template = ChatTemplate(source=source, with_tools=with_tools, special_tokens=dict(tokens), in_parts=in_parts)
+
+    def shows(messages: list[Message], tool: Tool | None = None) -> bool:
+        marked, marks = _marked(messages)
+        try:
+            text = template.fill(marked, [tool] if tool else [], {})
+        except Exception:
+            return False
+        return all(mark in text for mark in marks)
+
+    def shows_calls(*turns: str) -> bool:
+        return shows(sample("user", *turns), SAMPLE_TOOL)
+
+    if not shows(sample("user")):
+        # It needs something that only a job can give, such as a variable.
+        return Traits()
+    long_ids = _with_call_ids(sample("user", "call", "tool"), lambda call_id: f"call_{call_id}")
+    return Traits(
+        # Many templates print any role, though their model has never seen this one.
+        developer_role="developer" in source and shows(sample("system", "developer", "user")),
+        system_role=shows(sample("system", "user")),
+        later_system_messages=shows(sample("system", "system", "user", "assistant", "system", "user")),
+        repeated_roles=shows(sample("user", "user", "assistant", "assistant", "user")),
+        calls=shows_calls("call", "tool"),
+        any_call_ids=shows(long_ids, SAMPLE_TOOL),
+        parallel_calls=shows_calls("call+call", "tool", "tool"),
+        text_beside_calls=shows_calls("text+call", "tool"),
+        text_before_calls=shows_calls("assistant", "call", "tool", "assistant", "user"),
+        text_and_reasoning_beside_calls=shows_calls("reasoning+text+call", "tool"),
+        undescribed_tools=shows(sample("user"), Tool(function=Function(name="bare"))),
+    )
+
+
+def _marked(messages: list[Message]) -> tuple[list[Message], dict[str, int]]:
+    """The messages with a unique mark after each text and each call's name, and the message that has each mark."""
+    marks: dict[str, int] = {}
+
+    def mark(text: str, index: int, kind: str) -> str:
+        name = f"STOKER_{index}_{kind}_{len(marks)}_"
+        marks[name] = index
+        return text + name
+
+    marked = []
+    for index, message in enumerate(messages):
+        content: str | list[Part]
+        if isinstance(message.content, str):
+            content = message.content and mark(message.content, index, "TEXT")
+        else:
+            content = [_copy(p, text=mark(p.text, index, "TEXT")) if p.text else p for p in message.content]
+        calls = [
+            _copy(call, function=_copy(call.function, name=mark(call.function.name, index, "CALL")))
+            for call in message.tool_calls or []
+        ]
+        marked.append(_copy(message, content=content, tool_calls=calls or None))
+    return marked, marks
+
+
+def _rewritten(messages: list[Message], traits: Traits) -> list[Message]:
+    if not traits.developer_role:
+        messages = [_copy(m, role="system") if m.role == "developer" else m for m in messages]
+    if any(message.tool_calls or message.role == "tool" for message in messages):
+        messages = _calls_rewritten(messages, traits) if traits.calls else _calls_in_text(messages)
+    if not (traits.system_role and traits.later_system_messages):
+        messages = _one_system_message(messages, traits.system_role)
+    if not traits.repeated_roles:
+        messages = _repeated_roles_joined(messages)
+    return messages
+
+
+def _one_system_message(messages: list[Message], has_system_role: bool) -> list[Message]:
+    """All instructions come first: as a system message, or else at the start of the user's first."""
+    instructions = [message for message in messages if message.role in ("system", "developer")]
+    others = [message for message in messages if message.role not in ("system", "developer")]
+    if not instructions:
+        return messages
+    if has_system_role and others:
+        return [_joined(instructions, instructions[0].role), *others]
+    opening = others[:1] if others and others[0].role == "user" else []
+    return [_joined([*instructions, *opening], "user"), *others[len(opening) :]]
+
+
+def _repeated_roles_joined(messages: list[Message]) -> list[Message]:
+    joined = []
+    for (role, has_calls), run in itertools.groupby(messages, lambda message: (message.role, bool(message.tool_calls))):
+        if role in ("user", "assistant") and not has_calls:
+            joined.append(_joined(list(run), role))
+        else:
+            joined.extend(run)
+    return joined
+
+
+def _calls_in_text(messages: list[Message]) -> list[Message]:
+    rewritten = []
+    names: dict[str | None, str] = {}
+    for message in _with_call_ids(messages, str):
+        if message.tool_calls:
+            names = {call.id: call.function.name for call in message.tool_calls}
+            functions = [call.function for call in message.tool_calls]
+            lines = [call_as_text(function.name, arguments_in(function.arguments) or {}) for function in functions]
+            message = _joined([message, Message(role="assistant", content="\n".join(lines))], "assistant")
+        elif message.role == "tool":
+            name = message.name or names.get(message.tool_call_id, "the function")
+            message = _joined([Message(role="user", content=f"Result of {name}:"), message], "user", "\n")
+        rewritten.append(message)
+    return rewritten
+
+
+def _calls_rewritten(messages: list[Message], traits: Traits) -> list[Message]:
+    if not traits.any_call_ids:
+        messages = _with_call_ids(messages, _short_id)
+    if not traits.parallel_calls:
+        messages = _one_call_at_a_time(_with_call_ids(messages, str))
+    rewritten = []
+    for message in messages:
+        if message.tool_calls and message.text:
+            if not traits.text_beside_calls:
+                if traits.text_before_calls:
+                    rewritten.append(_copy(message, tool_calls=None))
+                message = _copy(message, content="")
+            elif message.reasoning and not traits.text_and_reasoning_beside_calls:
+                message = _copy(message, content=f"{message.reasoning}\n\n{message.text}", reasoning=None)
+        rewritten.append(message)
+    return rewritten
+
+
+def _one_call_at_a_time(messages: list[Message]) -> list[Message]:
+    """Each call becomes a message of its own, followed by its result."""
+    turns: list[tuple[Message, list[Message]]] = []
+    for message in messages:
+        if message.role == "tool" and turns and turns[-1][0].tool_calls:
+            turns[-1][1].append(message)
+        else:
+            turns.append((message, []))
+    rewritten = []
+    for message, results in turns:
+        if not message.tool_calls:
+            rewritten.append(message)
+        unplaced: dict[str | None, list[Message]] = {}
+        for result in results:
+            unplaced.setdefault(result.tool_call_id, []).append(result)
+        for call in message.tool_calls or []:
+            rewritten += [_copy(message, tool_calls=[call]), *unplaced.pop(call.id, [])]
+            message = _copy(message, content="", reasoning=None)
+        rewritten += itertools.chain.from_iterable(unplaced.values())
+    return rewritten
+
+
+def _with_call_ids(messages: list[Message], convert: Callable[[str], str]) -> list[Message]:
+    """Gives every call and result an id. Results without one answer the calls in order."""
+    rewritten = []
+    unanswered = iter(list[str]())
+    for index, message in enumerate(messages):
+        if message.tool_calls:
+            ids = [call.id or f"call_{index}_{place}" for place, call in enumerate(message.tool_calls)]
+            calls = [_copy(call, id=convert(call_id)) for call, call_id in zip(message.tool_calls, ids, strict=True)]
+            message, unanswered = _copy(message, tool_calls=calls), iter(ids)
+        elif message.role == "tool":
+            in_order = next(unanswered, f"call_{index}")
+            message = _copy(message, tool_call_id=convert(message.tool_call_id or in_order))
+        rewritten.append(message)
+    return rewritten
+
+
+def _short_id(call_id: str) -> str:
+    """Mistral's templates demand nine letters and digits."""
+    if _SHORT_ID.fullmatch(call_id):
+        return call_id
+    return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:9]
+
+
+def _joined(messages: list[Message], role: str, separator: str = "\n\n") -> Message:
+    if len(messages) == 1:
+        return _copy(messages[0], role=role)
+    content: str | list[Part] = separator.join(message.text for message in messages if message.text)
+    if any(message.has_images for message in messages):
+        content = [part for message in messages for part in message.parts]
+    return _copy(messages[0], role=role, content=content, tool_calls=None)
+
+
+def _described(tool: Tool) -> Tool:
+    return _copy(tool, function=_copy(tool.function, description=tool.function.description or ""))
+
+
+def _copy(model: _Model, **changes: Any) -> _Model:
+    return model.model_copy(update=changes)

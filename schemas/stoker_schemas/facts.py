@@ -10,6 +10,10 @@ class ModelLimits(Answer):
     max_logprobs: int | None = None
     chat_template: bool | None = None
     """Whether the model takes `messages`."""
+    tool_parser: str | None = None
+    """What takes calls out of the text, whether it was set or chosen from the checkpoint."""
+    reasoning_parser: str | None = None
+    """The same for reasoning."""
     adapters: list[str] | None = None
     """The LoRA adapters that a job may name."""
     max_images: int | None = None

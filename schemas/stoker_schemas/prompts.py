@@ -101,9 +101,9 @@ class Message(Request):
         turn = self.model_dump(include={"role", "name", "reasoning", "tool_call_id"}, exclude_none=True)
         turn["content"] = self.text
         if in_parts:
-            turn["content"] = [part.model_dump(include={"type", "text"}, exclude_none=True) for part in self.parts]
+            turn["content"] = self._content_in_parts()
         if self.reasoning:
-            turn["reasoning_content"] = self.reasoning
+            turn["reasoning_content"] = turn["thinking"] = self.reasoning
         if self.tool_calls:
             turn["tool_calls"] = [
                 call.model_dump(include={"id", "type"}, exclude_none=True)
@@ -111,6 +111,20 @@ class Message(Request):
                 for call in self.tool_calls
             ]
         return turn
+
+    @property
+    def has_images(self) -> bool:
+        return not isinstance(self.content, str) and any(part.type == "image" for part in self.content)
+
+    def _content_in_parts(self) -> str | list[Json]:
+        if not self.has_images:
+            # Templates print a tool's answer as it is, and take any list for text beside a call.
+            if self.role == "tool" or (self.tool_calls and not self.text):
+                return self.text
+            # Gemma's template reads only the first part.
+            if self.role == "system":
+                return [{"type": "text", "text": self.text}]
+        return [part.model_dump(include={"type", "text"}, exclude_none=True) for part in self.parts]
 
 
 def arguments_in(given: str | Json) -> Json | None:

@@ -1,5 +1,6 @@
 """Tools that a model may call, and its calls, in OpenAI's shape."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -70,6 +71,24 @@ class ToolCall(Answer):
     id: str
     type: str = "function"
     function: FunctionCall
+
+
+def tools_as_text(tools: list[Tool]) -> str:
+    """For a model whose chat template has no place for tools. It asks for the calls that `llama3_json` parses."""
+    functions = [tool.function.model_dump(exclude_none=True, exclude={"strict"}) for tool in tools]
+    return "\n".join(
+        [
+            "You can call these functions:",
+            *(json.dumps(function, ensure_ascii=False) for function in functions),
+            "",
+            'To call one, reply with only {"name": "<function>", "parameters": {<arguments>}}, a line for each call.',
+            "The results come in the next message. If you need no function, answer in plain words.",
+        ]
+    )
+
+
+def call_as_text(name: str, arguments: Json) -> str:
+    return json.dumps({"name": name, "parameters": arguments}, ensure_ascii=False)
 
 
 def extend_calls(calls: list[Json], parts: list[Json]) -> None:

@@ -21,8 +21,8 @@ pytestmark = pytest.mark.slow
 
 TEMPLATE = """{{ bos_token }}{{ strftime_now("%Y") | length }}{{ tools | tojson(indent=1) }}
 {% for message in messages %}
-    {% if message.role == "developer" %}{{ raise_exception("No developers.") }}{% endif %}
-    {% if message.role == "system" %}{% continue %}{% endif %}
+    {% if message.name == "Eve" %}{{ raise_exception("No Eves.") }}{% endif %}
+    {% if message.role == "system" %}{{ message.content }}{% continue %}{% endif %}
     {%- generation -%} [{{ message.content | FILTER }}] {% endgeneration %}
 {% endfor %}{{ mood }}{{ add_generation_prompt }}"""
 
@@ -50,9 +50,9 @@ def test_a_template_renders_as_in_transformers(vocabulary, text_filter, going_on
 
 
 def test_a_templates_refusal_is_passed_on():
-    with pytest.raises(Failure, match=r"input\.messages: .* No developers\."):
+    with pytest.raises(Failure, match=r"input\.messages: .* No Eves\."):
         ChatTemplate(source=TEMPLATE.replace("FILTER", "trim")).render(
-            TokenizeRequest(messages=[{"role": "developer", "content": "a"}])
+            TokenizeRequest(messages=[{"role": "user", "name": "Eve", "content": "a"}])
         )
 
 
@@ -110,7 +110,7 @@ def test_a_broken_adapter_is_refused_by_name(tmp_path, files, reason):
 )
 def test_a_parser_that_cannot_work_is_refused(folder, setting, reason):
     with pytest.raises(ConfigError, match=reason):
-        Parsers(ModelConfig(source="a", **setting), folder / "model")
+        Parsers(ModelConfig(source="a", **setting), Vocabulary(folder / "model"))
 
 
 def test_a_broken_template_is_refused(folder):

@@ -35,7 +35,11 @@ def weight_files(names: Iterable[str]) -> list[str]:
     if not files:
         files = [name for name in names if name.endswith(".bin")]
         files = [name for name in files if name.startswith("pytorch_model")] or files
-    if any(name.startswith(("model", "pytorch_model")) for name in files):
+    # Shards that come with only Mistral's tokenizer are a by-product, and lack the files that transformers needs.
+    mistral_first = {"params.json", "tekken.json"} <= set(names) and "tokenizer.json" not in names
+    if mistral_first and any(map(is_mistral_format, files)):
+        files = list(filter(is_mistral_format, files))
+    elif any(name.startswith(("model", "pytorch_model")) for name in files):
         files = [name for name in files if not is_mistral_format(name) and not name.startswith("adapter_model")]
     # Files are of one set if their names differ only in the shard number. A variant adds a part, as in model.fp32.
     sets: dict[str, list[str]] = defaultdict(list)
@@ -53,6 +57,10 @@ def is_mistral_format(name: str) -> bool:
     return fnmatchcase(name, "consolidated*.safetensors")
 
 
+def asks_for_mistral_format(config: ModelConfig) -> bool:
+    return "mistral" in (config.engine.get("load_format"), config.engine.get("config_format"))
+
+
 def fetch(config: ModelConfig, say: Callable[[str], None], ignore: Sequence[str] = ("*/*",)) -> Weights:
     """Blocks. Takes the small files and one set of weights, and leaves out what `ignore` matches."""
     source = config.source
@@ -66,7 +74,7 @@ def fetch(config: ModelConfig, say: Callable[[str], None], ignore: Sequence[str]
         if not any(fnmatchcase(str(path), pattern) for pattern in ignore):
             names_by_folder[path.parent].append(path.name)
     wanted = [str(parent / name) for parent, names in names_by_folder.items() for name in weight_files(names)]
-    if config.engine.get("load_format") == "mistral":
+    if asks_for_mistral_format(config):
         wanted = list(filter(is_mistral_format, names_by_folder[PurePosixPath()]))
     if wanted:
         # So that the weights come from the same commit, even if the branch moves meanwhile.

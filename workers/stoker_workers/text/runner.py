@@ -11,10 +11,11 @@ from stoker_workers import weights
 from stoker_workers.engine.llm import Engine, prepare
 from stoker_workers.runner import Runner, Work
 from stoker_workers.text import adapters
+from stoker_workers.text.checkpoint import format_arguments
 from stoker_workers.text.grammars import Grammars
 from stoker_workers.text.images import max_images
 from stoker_workers.text.model import TextModel
-from stoker_workers.text.parsing import Parsers
+from stoker_workers.text.parsing import OFF, Parsers
 from stoker_workers.text.plugins import Plugins
 from stoker_workers.text.vocabulary import Vocabulary
 
@@ -40,19 +41,19 @@ class TextRunner(Runner):
     def _start(self) -> str:
         config, say = self.setup.config, self.setup.say
         folder, revision = weights.fetch(config, say)
-        say("starting vLLM")
+        say("importing vLLM")
         log = prepare(self.setup)
         # These import vLLM, which must wait for `prepare`.
         from stoker_workers.beam import job as beam
-        from stoker_workers.text import generation, processors
+        from stoker_workers.text import framing, processors
 
         # All that can be wrong without the engine comes before it, since it takes the longest.
         plugins, loras = Plugins(config), adapters.fetch_adapters(config, say)
         vocabulary = Vocabulary(folder, config.engine.get("trust_remote_code", False), config.chat_template)
         template = vocabulary.template
-        if config.tool_parser and not (template and template.shows_tools):
-            raise ConfigError("tool_parser needs a chat template that shows the model its tools. Set chat_template.")
-        parsers = Parsers(config, folder) if config.tool_parser or config.reasoning_parser else None
+        parsers = Parsers(config, vocabulary)
+        say(f"parsing tools with {parsers.tool_parser or OFF}, and reasoning with {parsers.reasoning_parser or OFF}")
+        say("starting vLLM")
         installed: list[bool] = []
 
         def adjust(settings: Any) -> None:
@@ -65,29 +66,30 @@ class TextRunner(Runner):
             beam.install(settings)
 
         arguments = {"model": str(folder), "max_num_seqs": max(config.slots, 256), **adapters.engine_arguments(loras)}
-        if config.reasoning_parser:
-            arguments["reasoning_parser"] = config.reasoning_parser
+        arguments |= format_arguments(folder, config) | parsers.engine_arguments()
         engine = Engine(arguments | config.engine, log, adjust)
-        limits = self._limits(engine, vocabulary, installed[0], bool(plugins))
+        limits = self._limits(engine, vocabulary, parsers, installed[0], bool(plugins))
         if template:
             template.in_parts = bool(limits.max_images)
-        if parsers:
-            parsers.model_config = engine.config.model_config
+        parsers.model_config = engine.config.model_config
         self._model = TextModel(engine, vocabulary, limits, installed[0], loras, config.watermark_key)
         self._grammars = Grammars(vocabulary.tokenizer, engine.config.model_config.get_vocab_size())
         self._kinds: dict[str, Any] = {
-            "generation": generation.Generator(self._model, self._grammars, parsers, plugins).run,
+            "generation": framing.FramingGenerator(self._model, self._grammars, parsers, plugins).run,
             "beam": partial(beam.search, self._model),
         }
         return revision
 
-    def _limits(self, engine: Engine, vocabulary: Vocabulary, has_rules: bool, has_plugins: bool) -> ModelLimits:
+    def _limits(
+        self, engine: Engine, vocabulary: Vocabulary, parsers: Parsers, has_rules: bool, has_plugins: bool
+    ) -> ModelLimits:
         from stoker_workers.text.decoding import ruled_out
 
         config, loaded = self.setup.config, engine.config.model_config
         unsupported = ruled_out(bool(engine.config.speculative_config), has_rules)
-        if not config.tool_parser:
-            unsupported["tools"] = "This model has no tool_parser in its config."
+        if not parsers.tool_parser:
+            cause = "Its config turns it off" if config.tool_parser == OFF else "Its chat template has no known format"
+            unsupported["tools"] = f"This model has no tool_parser. {cause}."
         if not has_plugins:
             unsupported["extra"] = "This model has no logits_processors, stopping_rules or output_parsers to read it."
         return ModelLimits(
@@ -100,6 +102,8 @@ class TextRunner(Runner):
             max_scored_tokens=config.max_scored_tokens,
             max_images=max_images(engine),
             chat_template=vocabulary.template is not None,
+            tool_parser=parsers.tool_parser,
+            reasoning_parser=parsers.reasoning_parser,
             adapters=list(config.adapters),
             unsupported=unsupported,
         )

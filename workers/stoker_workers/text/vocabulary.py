@@ -15,30 +15,34 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import refused_option
 from stoker_schemas.text import TextInput
 from stoker_workers.runner import Work
+from stoker_workers.text.checkpoint import load_tokenizer, setting
 
-# Above this, tokenizing would hold up the other jobs' tokens.
+# Above these, tokenizing and rendering would hold up the other jobs' tokens.
 _INLINE_CHARACTERS = 4096
+_INLINE_MESSAGES = 32
 # Bytes that make no character by then never will.
 _LONGEST_RUN = 16
 # Each output holds its bad words on the device, padded to the longest.
 _MAX_BAD_TOKENS = 2**18
+# Many checkpoints name only the token that ends a document, and their model would write on past its turn.
+_ENDS_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|return|>", "<|call|>")
 
 
 class Vocabulary:
     def __init__(self, folder: Path, trust_remote_code: bool = False, chat_template: str | None = None) -> None:
-        from transformers import AutoTokenizer
-
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        self.tokenizer = load_tokenizer(folder, trust_remote_code)
+        self.model_type: str | None = setting(folder, "model_type", "config.json")
         if (backend := getattr(self.tokenizer, "backend_tokenizer", None)) is None:
             raise ConfigError("The model's tokenizer has no `tokenizers` form. Add a tokenizer.json to it.")
         self.backend: Any = backend
         backend.no_truncation()
         backend.no_padding()
-        self.template = self._template(chat_template or _setting(folder, "chat_template", "chat_template.json"))
+        self.template = self._template(chat_template or setting(folder, "chat_template", "chat_template.json"))
         self.special = {token_id for token_id, token in backend.get_added_tokens_decoder().items() if token.special}
-        eos = _setting(folder, "eos_token_id", "generation_config.json", "config.json")
+        eos = setting(folder, "eos_token_id", "generation_config.json", "config.json")
         eos = self.tokenizer.eos_token_id if eos is None else eos
         self.eos: list[int] = eos if isinstance(eos, list) else [] if eos is None else [eos]
+        self.eos += [token for token in self._ends_of_turn() if token not in self.eos]
         self.newline: int = [-1, *backend.encode("\n", add_special_tokens=False).ids][-1]
         # Decoded alone, a SentencePiece token loses its leading space.
         anchor = backend.encode("a", add_special_tokens=False).ids
@@ -71,7 +75,9 @@ class Vocabulary:
         if given.token_ids:
             ids = given.token_ids
         else:
-            text = self.template.render(given) if self.template and given.templated else given.prompt or ""
+            text = (
+                await _render(self.template, given, work) if self.template and given.templated else given.prompt or ""
+            )
             # A chat template writes the special tokens itself.
             ids = (await self.encode([text], not given.templated, work))[0].ids
         if not ids:
@@ -102,6 +108,10 @@ class Vocabulary:
             raise refused_option("bad_words" if given.bad_words else "bad_words_ids", reason)
         return found
 
+    def _ends_of_turn(self) -> list[int]:
+        written = [token for token in _ENDS_OF_TURN if self.template and token in self.template.source]
+        return [token for token in map(self.backend.token_to_id, written) if token is not None]
+
     def _template(self, preferred: str | None) -> ChatTemplate | None:
         found = preferred or self.tokenizer.chat_template
         named = found if isinstance(found, dict) else {"default": found}
@@ -115,15 +125,17 @@ class Vocabulary:
         return ChatTemplate(source=named["default"], with_tools=named.get("tool_use"), special_tokens=tokens)
 
 
+async def _render(template: ChatTemplate, job: TextInput, work: Work) -> str:
+    if len(job.messages or []) <= _INLINE_MESSAGES:
+        return template.render(job, work.warn)
+    warnings: dict[str, str] = {}
+    text = await asyncio.to_thread(template.render, job, warnings.__setitem__)
+    for code, message in warnings.items():
+        work.warn(code, message)
+    return text
+
+
 def check_known(ids: list[int], vocab_size: int | None, option: str) -> None:
     """Some tokenizers have more tokens than their model, and one of those would kill the engine."""
     if vocab_size and (highest := max(ids, default=0)) >= vocab_size:
         raise refused_option(option, f"Has token {highest}, which the tokenizer knows and the model does not.")
-
-
-def _setting(folder: Path, key: str, *files: str) -> Any:
-    """From the first of these files that has it."""
-    for file in map(folder.joinpath, files):
-        if file.exists() and (value := json.loads(file.read_bytes()).get(key)) is not None:
-            return value
-    return None
