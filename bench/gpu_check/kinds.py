@@ -1,6 +1,7 @@
 """The part `kinds`: every kind of job, with all pools on the card together."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from bench.gpu_check import doctor, embed_checks, image_checks, memory, models, service, text_checks, whisper_checks
 from bench.gpu_check.machine import card
@@ -41,7 +42,8 @@ def _loads(client, name, began):
 def _all_at_once(results, client, pools, ready):
     """Each pool's heaviest work, so that the memory peaks mean something."""
     work = [job for task in ready for job in _CHECKS[task].heavy_jobs(results, client, pools[models.POOLS[task]])]
-    jobs = [client.submit(kind, options) for kind, options in work]
+    with ThreadPoolExecutor(16) as threads:
+        jobs = list(threads.map(lambda job: client.submit(*job), work))
     for job in jobs:
         service.result_of(client, job)
     return f"{len(jobs)} jobs on {len(ready)} of {len(pools)} pools", len(ready) == len(pools)

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from bench.beam import PASSAGE
+from bench.gpu_check.machine import card
 from bench.gpu_check.service import limits_of, result_of, run_job
 from stoker_schemas.model_config import WATERMARK_KEY
 from stoker_workers.text.rules.watermark import THRESHOLD, detect
@@ -44,10 +45,11 @@ def run(results, client, model):
 
 def heavy_jobs(results, client, model):
     """A job in every slot, each with a rule that sorts the whole vocabulary."""
-    common = {"token_ids": _prompt(client), "max_new_tokens": 2 * _TOKENS, "ignore_eos": True}
+    # On a GPU, short jobs would end before the last one is submitted.
+    common = {"token_ids": _prompt(client), "max_new_tokens": 256 if card() else 16, "ignore_eos": True}
     jobs = [("beam", common | {"num_beams": 8})]
     for seed, cut in zip(range(model.get("slots", 32) - 1), itertools.cycle(_CUTS.values())):
-        rules = {"seed": seed, "watermark": True, "no_repeat_ngram_size": 3}
+        rules = {"seed": seed, "watermark": seed % 8 == 0, "no_repeat_ngram_size": 3}
         jobs.append(("generation", common | cut | rules))
     return jobs
 
@@ -97,7 +99,7 @@ class _Checks:
         effects = {
             "logit_bias": set(self._generate(logit_bias=bias)) <= set(favoured),
             "no_repeat_ngram_size": len(set(pairs)) == len(pairs),
-            "repeat_last_n": not set(penalized) <= set(favoured),
+            "repetition_penalty in a window": not set(penalized) <= set(favoured),
             "suppress_tokens": set(self._generate(suppress_tokens=plain)).isdisjoint(plain),
             "bad_words_ids": self._generate(bad_words_ids=[plain[:2]])[:2] != plain[:2],
             "forced_bos_token_id": self._generate(forced_bos_token_id=forced)[0] == forced,
@@ -114,7 +116,7 @@ class _Checks:
 
     def watermark(self):
         marked, plain = (
-            detect(self._generate(**_SAMPLED, max_new_tokens=96, watermark=on), WATERMARK_KEY, self._limits.vocab_size)
+            detect(self._generate(**_SAMPLED, max_new_tokens=160, watermark=on), WATERMARK_KEY, self._limits.vocab_size)
             for on in (True, False)
         )
         figure = f"z is {marked.z_score:.1f} with it and {plain.z_score:.1f} without"
