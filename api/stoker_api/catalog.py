@@ -15,6 +15,7 @@ from stoker_schemas.facts import ModelLimits
 from stoker_schemas.fleet import Model
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import KINDS, Task
+from stoker_schemas.model_config import AUTO
 from stoker_store.fleet import Fleet, ModelRow
 
 # Counting stops at this many characters per token of context. What it lets through, the worker judges.
@@ -40,7 +41,7 @@ class Catalog:
         self._loading = asyncio.Lock()
 
     def canonical(self, name: str) -> str:
-        return self._names.get(name, name)
+        return self._named(name) or name
 
     def resolve(self, kind: str, given: str | None) -> str:
         task = KINDS[kind].task
@@ -48,7 +49,7 @@ class Catalog:
             if task not in self._defaults:
                 raise Failure(Code.MODEL_NOT_FOUND, f"No model with task {task!r} is configured.", "kind")
             return self._defaults[task]
-        if (name := self._names.get(given) or self._stand_ins.get(given)) is None:
+        if (name := self._named(given) or self._stand_ins.get(given)) is None:
             known = f"Configured: {', '.join(self._models)}.{suggestion(given, self._names)}"
             raise Failure(Code.MODEL_NOT_FOUND, f"model: There is no model {quoted(given)}. {known}", "model")
         if (its := self._models[name].task) != task:
@@ -92,8 +93,8 @@ class Catalog:
                 created=int(known.loaded_at.timestamp()) if known and known.loaded_at else 0,
                 task=config.task,
                 kinds=[kind.name for kind in KINDS.values() if kind.task == config.task],
-                source=config.source,
-                root=config.source,
+                source=(known or config).source,
+                root=(known or config).source,
                 aliases=config.aliases,
                 default=self._defaults[config.task] == name,
                 revision=known.revision if known else None,
@@ -103,9 +104,15 @@ class Catalog:
             for known in [self._known(name)]
         ]
 
+    def _named(self, name: str) -> str | None:
+        """By its name, an alias or its source, which for `auto` only a worker knows."""
+        if name in self._names:
+            return self._names[name]
+        return next((model for model in self._models if (known := self._known(model)) and known.source == name), None)
+
     def _known(self, name: str) -> ModelRow | None:
         known = self._census.models.get(name)
-        return known if known and known.source == self._models[name].source else None
+        return known if known and self._models[name].source in (known.source, AUTO) else None
 
     async def _tokenizer(self, model: ModelRow) -> Tokenizer | None:
         async with self._loading:

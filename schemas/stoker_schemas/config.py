@@ -74,6 +74,10 @@ class Settings(Closed):
     """How long an ended job's events stay in Redis. After that, a subscriber gets one snapshot."""
     retention_seconds: float = Field(7 * 86_400, gt=0)
     """How long an ended job is kept with its outputs, and an upload that no job names."""
+    memory_gib: float | None = Field(None, gt=0)
+    """What `stoker up` may use on each card, or of RAM if there is none. The default is 95% of a card."""
+    share_gpus: bool = False
+    """Workers that are started one by one, as under Compose, divide the machine's cards as `stoker up` would."""
     limits: Limits = Limits()
     models: dict[Name, ModelConfig] = Field(default_factory=dict)
     tenants: dict[Name, TenantConfig] = Field(default_factory=dict)

@@ -19,7 +19,7 @@ from stoker_schemas.codec import Json, decode_saved
 from stoker_schemas.config import Settings
 from stoker_schemas.default_models import default_models
 from stoker_schemas.errors import Failure, Model, describe, validated
-from stoker_schemas.hardware import gpu_memory_gib
+from stoker_schemas.hardware import default_gpu_gib
 
 _SECRET = {"database_url", "redis_url", "admin_key", "webhook_secret"}
 
@@ -54,7 +54,7 @@ def load_settings(file: Path | None = None, **overrides: Any) -> Settings:
     except SettingsError as error:
         raise ConfigError(f"A STOKER_* variable that holds a table must be JSON: {error}") from None
     if not settings.models:
-        settings.models = default_models(gpu_memory_gib())
+        settings.models = default_models(default_gpu_gib(settings.memory_gib))
     base = file.parent if file else Path.cwd()
     for model in settings.models.values():
         model.source = _locate(model.source, base)

@@ -1,35 +1,70 @@
-"""The models of a deployment that configures none."""
+"""The models of a deployment that configures none, and of `source = "auto"`.
+
+All are ungated and may be used commercially. Those of one card fit it together, with room for a desktop.
+"""
 
 from typing import Any
 
-from stoker_schemas.model_config import ModelConfig
+from stoker_schemas.kinds import Task
+from stoker_schemas.model_config import AUTO, ModelConfig
+
+# The least GiB that CUDA has on cards that are sold as 12, 16, 24, 40 and 80 GB.
+_CARD_12, _CARD_16, _CARD_24, _CARD_40, _CARD_80 = 11, 14, 21.5, 37, 70
 
 
 def default_models(gpu_gib: float) -> dict[str, ModelConfig]:
-    """Ungated models that may be used commercially and suit the hardware."""
-    if not gpu_gib:
-        chat = ModelConfig(
-            source="HuggingFaceTB/SmolLM2-135M-Instruct", engine={"dtype": "float32", "max_model_len": 4096}
-        )
-        whisper = "openai/whisper-base"
-    else:
-        source = "Qwen/Qwen3-4B-Instruct-2507" if gpu_gib >= 20 else "Qwen/Qwen2.5-1.5B-Instruct"
-        # The rest of the card is left to the pools that start on demand.
-        chat = ModelConfig(source=source, slots=256, engine={"max_model_len": 16_384, "gpu_memory_utilization": 0.65})
-        whisper = "openai/whisper-large-v3-turbo" if gpu_gib >= 20 else "openai/whisper-small"
     return {
-        "chat": chat,
-        "whisper": ModelConfig(task="whisper", source=whisper, slots=8, min_workers=0),
-        "image": _image_model(gpu_gib),
+        "chat": ModelConfig(**_text(gpu_gib)),
+        "whisper": ModelConfig(task="whisper", min_workers=0, **_whisper(gpu_gib)),
+        "image": ModelConfig(task="image", min_workers=0, **_image(gpu_gib)),
     }
 
 
-def _image_model(gpu_gib: float) -> ModelConfig:
+def resolved(config: ModelConfig, gpu_gib: float) -> ModelConfig:
+    """With `source = "auto"` replaced by its task's default on this hardware. What the config sets itself stays."""
+    if config.source != AUTO:
+        return config
+    default = _BY_TASK[config.task](gpu_gib)
+    chosen = {name: value for name, value in default.items() if name not in config.model_fields_set}
+    chosen |= {"source": default["source"], "engine": default.get("engine", {}) | config.engine}
+    return config.model_copy(update=chosen)
+
+
+def _text(gpu_gib: float) -> dict[str, Any]:
+    if not gpu_gib:
+        return {"source": "HuggingFaceTB/SmolLM2-135M-Instruct", "engine": {"dtype": "float32", "max_model_len": 4096}}
+    if gpu_gib >= _CARD_24:
+        return {"source": "Qwen/Qwen3-4B-Instruct-2507", "slots": 256}
+    source = "Qwen/Qwen2.5-1.5B-Instruct"
+    if gpu_gib >= _CARD_16:
+        return {"source": source, "slots": 256}
+    # Logits and CUDA graphs for 256 rows, and for long scored prompts, would take another GiB.
+    return {"source": source, "slots": 64, "max_scored_tokens": 512, "engine": {"max_num_seqs": 64}}
+
+
+def _whisper(gpu_gib: float) -> dict[str, Any]:
+    size = "large-v3-turbo" if gpu_gib >= _CARD_24 else "small" if gpu_gib >= _CARD_16 else "base"
+    engine = {"max_windows": 16} if 0 < gpu_gib < _CARD_16 else {}
+    return {"source": f"openai/whisper-{size}", "slots": 8, "engine": engine}
+
+
+def _image(gpu_gib: float) -> dict[str, Any]:
     engine: dict[str, Any]
-    if gpu_gib >= 38:
-        source = "stabilityai/stable-diffusion-xl-base-1.0"
-        engine = {"variant": "fp16", "num_inference_steps": 30, "offload": "none" if gpu_gib >= 70 else "model"}
-    else:
-        # Four passes of a Stable Diffusion 1.5 UNet, where its parent needs fifty or more.
-        source, engine = "SimianLuo/LCM_Dreamshaper_v7", {} if gpu_gib >= 20 else {"width": 512, "height": 512}
-    return ModelConfig(task="image", source=source, slots=1, min_workers=0, engine=engine)
+    if gpu_gib >= _CARD_40:
+        engine = {"variant": "fp16", "num_inference_steps": 30, "offload": "none" if gpu_gib >= _CARD_80 else "model"}
+        return {"source": "stabilityai/stable-diffusion-xl-base-1.0", "engine": engine}
+    engine = {"width": 512, "height": 512}
+    if gpu_gib >= _CARD_12:
+        # With tiles, a larger picture takes little more memory than the usual one.
+        engine |= {"offload": "model", "vae_tiling": True}
+    elif gpu_gib:
+        engine["device"] = "cpu"
+    # Four passes of a Stable Diffusion 1.5 UNet, where its parent needs fifty or more.
+    return {"source": "SimianLuo/LCM_Dreamshaper_v7", "engine": engine}
+
+
+def _embed(gpu_gib: float) -> dict[str, Any]:
+    return {"source": "sentence-transformers/all-MiniLM-L6-v2"}
+
+
+_BY_TASK: dict[Task, Any] = {"text": _text, "whisper": _whisper, "image": _image, "embed": _embed}

@@ -8,6 +8,7 @@ from stoker_schemas.base import Closed, Label, refuse
 from stoker_schemas.kinds import Task
 
 WATERMARK_KEY = 15_485_863
+AUTO = "auto"
 
 ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 
@@ -21,7 +22,7 @@ class ModelConfig(Closed):
     task: Task = "text"
     """Decides which kinds of job the model takes. The first model of each task is its default."""
     source: str = Field(min_length=1)
-    """A Hugging Face name, or a folder relative to the config file."""
+    """A Hugging Face name, a folder relative to the config file, or `auto` for the default on the worker's card."""
     revision: str | None = None
     """A branch, tag or commit on the hub."""
     aliases: list[Label] = Field(default_factory=list)
@@ -40,6 +41,8 @@ class ModelConfig(Closed):
     """An engine that has jobs and shows no progress for this long counts as crashed."""
     load_seconds: float = Field(3600, gt=0)
     """A load that shows no progress for this long counts as failed."""
+    memory_gib: float | None = Field(None, gt=0)
+    """What one worker needs on each of its cards, in place of the [estimate](gpus.md#memory)."""
     engine: dict[str, Any] = Field(default_factory=dict)
     """Passed to the engine. For text, embeddings and Whisper, these are vLLM's engine arguments."""
     adapters: dict[Label, str] = Field(default_factory=dict)

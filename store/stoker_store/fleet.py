@@ -52,6 +52,9 @@ class ModelRow:
 def settings_digest(config: ModelConfig) -> str:
     """Of the settings that a model's limits depend on."""
     relevant = config.model_dump(exclude={"aliases", "slots", "min_workers", "max_workers", "idle_seconds"})
+    if config.memory_gib is None:
+        # So that it agrees with a release that does not know this setting.
+        del relevant["memory_gib"]
     relevant["engine"].pop("gpu_memory_utilization", None)
     return hashlib.sha256(json.dumps(relevant, sort_keys=True, default=str).encode()).hexdigest()
 
@@ -84,9 +87,10 @@ class Fleet:
     async def forget_dead_workers(self) -> None:
         await self._fetch(delete(workers).where(workers.c.alive_until < func.now() - timedelta(minutes=10)))
 
-    async def model_loaded(self, name: str, config: ModelConfig, facts: ModelFacts) -> None:
+    async def model_loaded(self, name: str, config: ModelConfig, facts: ModelFacts, source: str | None = None) -> None:
+        """`source` is what the worker chose, if the config left that to it."""
         learned = facts.model_dump(include={"revision", "limits", "tokenizer"})
-        learned |= {"source": config.source, "loaded_with": settings_digest(config)}
+        learned |= {"source": source or config.source, "loaded_with": settings_digest(config)}
         await self._save_model(name, loaded_at=func.now(), error=None, failed_at=None, failing_since=None, **learned)
 
     async def model_failed(self, name: str, source: str, error: str) -> None:

@@ -13,6 +13,12 @@ RUNNERS = {
     "image": "stoker_workers.image.runner:ImageRunner",
     "embed": "stoker_workers.embed.runner:EmbedRunner",
 }
+ESTIMATES = {
+    "text": "stoker_workers.text.estimate:estimate",
+    "whisper": "stoker_workers.whisper.estimate:estimate",
+    "image": "stoker_workers.image.estimate:estimate",
+    "embed": "stoker_workers.embed.estimate:estimate",
+}
 
 
 def runner_class(config: ModelConfig) -> type[Runner]:

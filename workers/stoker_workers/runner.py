@@ -59,11 +59,17 @@ class Setup:
     say: Callable[[str], None]
     """Tells the operator how loading is going. Any thread may call it."""
     debug: bool = False
+    memory_gib: float | None = None
+    """The most that the worker's own process may allocate for models, on the GPU if there is one."""
 
 
 class Runner(ABC):
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+
+    async def prefetch_weights(self) -> None:
+        """Download what `load` will need. Workers that share a GPU load one at a time, but do this side by side."""
+        return
 
     @abstractmethod
     async def load(self) -> ModelFacts:

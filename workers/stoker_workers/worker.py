@@ -23,10 +23,12 @@ from stoker_store.store import Store
 from stoker_workers.attempt import Attempt
 from stoker_workers.checkpointer import Checkpointer
 from stoker_workers.consumer import TicketConsumer
-from stoker_workers.gpu_lock import turn_to_load
 from stoker_workers.health import serve_health
 from stoker_workers.heartbeat import Heartbeat
 from stoker_workers.lifecycle import Lifecycle
+from stoker_workers.memory import measured
+from stoker_workers.memory.locks import turn_to_load
+from stoker_workers.preflight import preflight
 from stoker_workers.reaper import Reaper
 from stoker_workers.registry import runner_class
 from stoker_workers.runner import EngineDead, Runner, Setup
@@ -41,7 +43,7 @@ _HAND_BACK_SECONDS = 30
 _CLOSE_SECONDS = 5
 
 
-def serve(settings: Settings, model: str, health_port: int | None = None) -> None:
+def serve(settings: Settings, model: str, health_port: int | None = None, budget_gib: float | None = None) -> None:
     if model not in settings.models:
         known = f"Configured: {', '.join(settings.models)}.{suggestion(model, settings.models)}"
         raise ConfigError(f"There is no model {model!r}. {known}")
@@ -51,7 +53,7 @@ def serve(settings: Settings, model: str, health_port: int | None = None) -> Non
         serve_health(listen(settings.health_host, health_port, "--health-port"), me)
 
     async def main() -> NoReturn:
-        worker, code = _Worker(settings, me), 1
+        worker, code = _Worker(settings, me, budget_gib), 1
         try:
             code = await worker.run()
         except Exception:
@@ -64,8 +66,9 @@ def serve(settings: Settings, model: str, health_port: int | None = None) -> Non
 
 
 class _Worker:
-    def __init__(self, settings: Settings, me: WorkerRow) -> None:
+    def __init__(self, settings: Settings, me: WorkerRow, budget_gib: float | None) -> None:
         self._settings, self._me, self._config = settings, me, settings.models[me.model]
+        self._budget_gib = budget_gib
         self._store, self._tasks = Store(settings), Tasks()
         self._attempts: dict[str, Attempt] = {}
         self._stop, self._hurry = asyncio.Event(), asyncio.Event()
@@ -102,20 +105,27 @@ class _Worker:
         self._me.state = "draining"
 
     async def _load(self) -> Runner | None:
-        me, source, fleet = self._me, self._config.source, self._store.fleet
+        me, fleet = self._me, self._store.fleet
         try:
+            self._say("checking the machine")
+            checked = await asyncio.to_thread(preflight, self._settings, me.model, self._budget_gib)
+            config, budget = checked.config, checked.budget
             self._say("importing the engine")
-            kind = await asyncio.to_thread(runner_class, self._config)
-            runner = kind(Setup(me.model, self._config, self._say, self._settings.log_level == "debug"))
+            kind = await asyncio.to_thread(runner_class, config)
+            debug = self._settings.log_level == "debug"
+            runner = kind(Setup(me.model, config, self._say, debug, memory_gib=budget.own_gib if budget else None))
+            await runner.prefetch_weights()
             async with turn_to_load(self._say):
                 facts = await runner.load()
         except Exception as error:
             reason = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
             await self._cannot_load(reason, traceback=not isinstance(error, ConfigError))
             return None
-        await until_stored(lambda: fleet.model_loaded(me.model, self._config, facts))
+        if budget:
+            measured.remember(checked.survey, budget, facts.limits)
+        await until_stored(lambda: fleet.model_loaded(me.model, self._config, facts, config.source))
         me.model_revision, me.detail = facts.revision, None
-        log.info("Worker %s has loaded %s in %.0f s", me.id, source, time.monotonic() - self._began)
+        log.info("Worker %s has loaded %s in %.0f s", me.id, config.source, time.monotonic() - self._began)
         return runner
 
     async def _cannot_load(self, reason: str, traceback: bool = False) -> None:

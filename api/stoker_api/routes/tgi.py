@@ -69,7 +69,7 @@ async def tgi_info(caller: Asking, model: ModelName) -> TgiInfo:
     config, (known, limits) = caller.service.settings.models[name], await caller.catalog.loaded(name)
     longest_input = limits.context_length and limits.context_length - 1
     return TgiInfo(
-        model_id=config.source,
+        model_id=known.source,
         model_sha=known.revision,
         model_dtype=limits.dtype,
         model_device_type=limits.device,

@@ -46,6 +46,7 @@ def worker(
     config: Config = None,
     data: options.Data = None,
     health_port: Annotated[int | None, typer.Option(help="Serve /readyz, which is 200 once the model is warm.")] = None,
+    budget_gib: Annotated[float | None, typer.Option(hidden=True)] = None,
     gpu_share: Annotated[float | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run one worker. SIGTERM drains it, and a second one hands its jobs over at once."""
@@ -54,7 +55,7 @@ def worker(
 
     if gpu_share:
         settings.models[model].engine.setdefault("gpu_memory_utilization", gpu_share)
-    serve(settings, model, health_port)
+    serve(settings, model, health_port, budget_gib)
 
 
 @app.command(rich_help_panel="Serve")

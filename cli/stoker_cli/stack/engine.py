@@ -1,6 +1,5 @@
 """Installs the pinned engine for this hardware, if it is missing."""
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -9,13 +8,14 @@ from pathlib import Path
 import typer
 from uv import find_uv_bin
 
+from stoker_cli.stack.preflight import needs_engine
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.hardware import gpu_memory_gib
 
 
 def ensure_engine(settings: Settings, yes: bool) -> None:
-    if importlib.util.find_spec("vllm") or all(model.runner for model in settings.models.values()):
+    if not needs_engine(settings):
         return
     hardware = "gpu" if gpu_memory_gib() else "cpu"
     pins = Path(__file__).parent.parent / "requirements" / f"{hardware}.txt"

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from stoker import Pool
 from stoker_cli.stack.part import Part
-from stoker_cli.stack.placement import Place, plan
+from stoker_cli.stack.placement import Place
 from stoker_schemas.config import Settings
-from stoker_schemas.hardware import gpus
+from stoker_schemas.hardware import default_gpu_gib, use_only
 from stoker_workers.reaper import Reaper
 from stoker_workers.worker import CANNOT_LOAD
 
@@ -20,13 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class _Worker(Part):
-    def __init__(self, model: str, task: str, command: Sequence[str], place: Place, reaper: Reaper) -> None:
-        # Diffusers takes memory as it needs it, so an image worker's share is only kept free for it.
-        share = ["--gpu-share", str(place.share)] if place.share and task != "image" else []
-        cards = {"CUDA_VISIBLE_DEVICES": ",".join(place.gpus)} if place.gpus else {}
-        # CUDA would number the cards by speed, and nvidia-smi numbers them by slot.
-        env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | os.environ | cards
-        super().__init__(f"A worker for {model}", [*command, "--model", model, *share], reaper, env=env)
+    def __init__(self, model: str, command: Sequence[str], place: Place, reaper: Reaper, env: dict[str, str]) -> None:
+        budget = [] if place.budget_gib is None else ["--budget-gib", str(place.budget_gib)]
+        env = env | use_only(place.gpus)
+        super().__init__(f"A worker for {model}", [*command, "--model", model, *budget], reaper, env=env)
         self.place = place
 
     def start(self) -> None:
@@ -43,10 +40,14 @@ class _Worker(Part):
 
 
 class Scaler:
-    def __init__(self, settings: Settings, command: Sequence[str], reaper: Reaper) -> None:
+    def __init__(
+        self, settings: Settings, places: dict[str, list[Place]], command: Sequence[str], reaper: Reaper
+    ) -> None:
         self._models, self._command, self._reaper = settings.models, command, reaper
-        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        self._places = plan(settings.models, [gpu.name for gpu in gpus()], cores)
+        self._places, self._env = places, dict(os.environ)
+        if gib := default_gpu_gib(settings.memory_gib):
+            # A worker sees only its own card, and must choose the default models that were planned for.
+            self._env["STOKER_MEMORY_GIB"] = str(gib)
         self._serving: dict[str, list[_Worker]] = {name: [] for name in settings.models}
         # Draining or parked. Each keeps its place until it exits, and is not started again.
         self._leaving: dict[str, list[_Worker]] = {name: [] for name in settings.models}
@@ -64,7 +65,7 @@ class Scaler:
         leaving[:] = [worker for worker in leaving if worker.alive]
         free = Counter(self._places[model]) - Counter(worker.place for worker in (*serving, *leaving))
         for place in itertools.islice(free.elements(), max(0, pool.desired_workers - len(serving))):
-            serving.append(_Worker(model, config.task, self._command, place, self._reaper))
+            serving.append(_Worker(model, self._command, place, self._reaper, self._env))
             serving[-1].start()
         if len(serving) <= pool.desired_workers:
             self._needed_at[model] = now

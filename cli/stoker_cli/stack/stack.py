@@ -15,12 +15,13 @@ from stoker_api.server import check_host
 from stoker_cli.stack.engine import ensure_engine
 from stoker_cli.stack.folder import DataFolder
 from stoker_cli.stack.part import Part
+from stoker_cli.stack.placement import Place
+from stoker_cli.stack.preflight import preflight
 from stoker_cli.stack.scaler import Scaler
 from stoker_cli.stack.servers import Postgres, Redis, free_port
 from stoker_migrations import migrate
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
-from stoker_schemas.config_loader import ConfigError
 from stoker_store.database import DatabaseUnavailable
 from stoker_store.process import listen
 from stoker_store.store import Store
@@ -32,15 +33,13 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: bool) -> None:
-    for name, model in settings.models.items():
-        if Path(model.source).is_absolute() and not (model.runner or Path(model.source).exists()):
-            raise ConfigError(f"models.{name}.source: There is no folder {model.source}.")
     with folder.claimed():
         listen(settings.host, settings.port).close()
+        places = preflight(settings, folder.path)
         ensure_engine(settings, yes)
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.default_int_handler)
-        stack = _Stack(settings, folder)
+        stack = _Stack(settings, folder, places)
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 stack.start(config)
@@ -50,11 +49,11 @@ def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: 
 
 
 class _Stack:
-    def __init__(self, settings: Settings, folder: DataFolder) -> None:
+    def __init__(self, settings: Settings, folder: DataFolder, places: dict[str, list[Place]]) -> None:
         self._settings, self._folder, self._reaper = settings, folder, Reaper()
         self._loop = asyncio.new_event_loop()
         self._parts: list[Part] = []
-        self._scaler = Scaler(settings, self._command("worker"), self._reaper)
+        self._scaler = Scaler(settings, places, self._command("worker"), self._reaper)
         self._hurried = False
 
     def start(self, config: Path | None) -> None:

@@ -1,6 +1,7 @@
 """The runner for models with task `embed`. The texts of all jobs share the engine's batch."""
 
 import asyncio
+from functools import cached_property
 from typing import Any
 
 from stoker_schemas.codec import Json
@@ -23,6 +24,9 @@ _DECIMALS = 9
 
 
 class EmbedRunner(Runner):
+    async def prefetch_weights(self) -> None:
+        await asyncio.to_thread(lambda: self._weights)
+
     async def load(self) -> ModelFacts:
         revision = await asyncio.to_thread(self._start)
         self.setup.say("warming up")
@@ -56,14 +60,20 @@ class EmbedRunner(Runner):
     async def close(self) -> None:
         await self._engine.close()
 
+    @cached_property
+    def _weights(self) -> weights.Weights:
+        return weights.fetch(self.setup.config, self.setup.say, _OTHER_FORMATS)
+
     def _start(self) -> str:
         config = self.setup.config
-        folder, revision = weights.fetch(config, self.setup.say, _OTHER_FORMATS)
+        folder, revision = self._weights
         self.setup.say("starting vLLM")
         log = prepare(self.setup)
         self._vocabulary = Vocabulary(folder, config.engine.get("trust_remote_code", False))
         # None leaves it to vLLM, which knows the poolings that cannot skip a cached prefix.
         arguments: dict[str, Any] = {"model": str(folder), "runner": "pooling", "enable_prefix_caching": None}
+        # The longest context that its cache holds.
+        arguments["max_model_len"] = -1
         self._engine = Engine(arguments | config.engine, log)
         loaded = self._engine.config.model_config
         self._context: int = loaded.max_model_len

@@ -14,6 +14,11 @@ from stoker_workers.engine import settings
 from stoker_workers.engine.logs import EngineLog
 from stoker_workers.runner import EngineDead, Setup
 
+_OUR_WORKERS = {
+    "vllm.v1.worker.cpu_worker.CPUWorker": "stoker_workers.engine.cpu_worker.Worker",
+    "vllm.v1.worker.gpu_worker.Worker": "stoker_workers.engine.gpu_worker.Worker",
+}
+
 
 def prepare(setup: Setup) -> EngineLog:
     """Set the process up for vLLM, which reads its environment as it is imported."""
@@ -26,6 +31,7 @@ class Engine:
     def __init__(self, arguments: dict[str, Any], log: EngineLog, adjust: Callable[[Any], None] | None = None) -> None:
         """Blocks until the weights are loaded. `adjust` may change the `VllmConfig` before the engine starts."""
         from vllm import AsyncEngineArgs
+        from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.async_llm import AsyncLLM
 
         from stoker_workers.engine.gauges import recorder
@@ -35,9 +41,11 @@ class Engine:
             raise ConfigError(f"engine.{unknown[0]} is not a vLLM argument.{suggestion(unknown[0], known)}")
         self._log = log
         self._gauges: dict[str, float] = {}
-        self.config = AsyncEngineArgs(**settings.arguments() | arguments).create_engine_config()
-        if self.config.parallel_config.worker_cls == "vllm.v1.worker.cpu_worker.CPUWorker":
-            self.config.parallel_config.worker_cls = "stoker_workers.engine.cpu_worker.Worker"
+        # As a server, it gets the batch sizes that `vllm serve` would on this card.
+        usage = UsageContext.OPENAI_API_SERVER
+        self.config = AsyncEngineArgs(**settings.arguments() | arguments).create_engine_config(usage)
+        parallel = self.config.parallel_config
+        parallel.worker_cls = _OUR_WORKERS.get(parallel.worker_cls, parallel.worker_cls)
         if adjust:
             adjust(self.config)
         try:
@@ -46,6 +54,8 @@ class Engine:
             )
         except Exception as error:
             raise ConfigError(f"vLLM did not start. {log.cause() or error}") from error
+        finally:
+            log.relay_warnings()
         log.forget()
 
     @contextlib.asynccontextmanager

@@ -1,13 +1,18 @@
-"""Keeps vLLM quiet, and learns why its engine died: the cause is only ever logged, in another process."""
+"""Keeps vLLM quiet, but for its start-up warnings and why its engine died. Both are logged in another process."""
 
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
 
+log = logging.getLogger(__name__)
+
 _QUIET = {"PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR", "TORCH_LOGS": "-torch.utils.cpp_extension"}
+# These follow from Stoker's own settings, or are about parts of vLLM that it does not use.
+_EXPECTED = re.compile("XXXX")
 
 
 class EngineLog:
@@ -16,9 +21,13 @@ class EngineLog:
     def __init__(self, debug: bool) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="stoker-engine-"))
         self._causes = self._folder / "causes"
+        self._warnings = self._folder / "warnings"
+        if not debug:
+            self._warnings.touch()
         handlers = {
             "console": {"class": "logging.StreamHandler", "level": "INFO" if debug else "ERROR"},
             "causes": {"()": f"{__name__}.Causes", "path": str(self._causes), "level": "ERROR"},
+            "warnings": {"()": f"{__name__}.Warnings", "path": str(self._warnings), "level": "WARNING"},
         }
         loggers = {"vllm": {"handlers": list(handlers), "level": "INFO", "propagate": False}}
         config = {"version": 1, "disable_existing_loggers": False, "handlers": handlers, "loggers": loggers}
@@ -33,6 +42,14 @@ class EngineLog:
     def cause(self) -> str | None:
         """The first exception that any of the engine's processes logged."""
         return json.loads(self._causes.read_text().splitlines()[0]) if self._causes.exists() else None
+
+    def relay_warnings(self) -> None:
+        """Those from the start, such as of a slower path that vLLM fell back to. Later ones could quote a prompt."""
+        if self._warnings.exists():
+            for message in dict.fromkeys(map(json.loads, self._warnings.read_text().splitlines())):
+                if not _EXPECTED.search(message):
+                    log.warning("vLLM: %s", message)
+            self._warnings.unlink()
 
     def forget(self) -> None:
         self._causes.unlink(missing_ok=True)
@@ -51,3 +68,16 @@ class Causes(logging.Handler):
         if error and type(error).__name__ != "EngineDeadError" and self._path.parent.exists():
             with self._path.open("a") as file:
                 print(json.dumps(f"{type(error).__name__}: {error}"), file=file)
+
+
+class Warnings(logging.Handler):
+    """Writes for as long as its file exists."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = Path(path)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING and self._path.exists():
+            with self._path.open("a") as file:
+                print(json.dumps(record.getMessage()), file=file)

@@ -8,6 +8,7 @@ import torch
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.image import Mode
+from stoker_workers.engine.memory import cap_gpu
 from stoker_workers.image import memory
 from stoker_workers.image.families import Family
 from stoker_workers.image.settings import ImageSettings
@@ -39,7 +40,9 @@ def load(folder: Path, index: dict[str, Any], family: Family, settings: ImageSet
     return kind.from_pretrained(str(folder), dtype=dtype, variant=settings.variant, **left_out)
 
 
-def place(pipeline: Any, family: Family, settings: ImageSettings, device: str) -> None:
+def place(pipeline: Any, family: Family, settings: ImageSettings, device: str, most_gib: float | None) -> None:
+    if device == "cuda" and most_gib:
+        cap_gpu(most_gib)
     if settings.vae_tiling:
         pipeline.vae.enable_tiling()
     if settings.offload == "model":
@@ -50,9 +53,9 @@ def place(pipeline: Any, family: Family, settings: ImageSettings, device: str) -
         pipeline.to(device)
     if device == "cuda" and settings.working_memory_gib:
         # An offloaded part comes to the GPU whole, and is not there yet.
-        parts = [part for part in pipeline.components.values() if isinstance(part, torch.nn.Module)]
-        largest = max(sum(weight.nbytes for weight in part.parameters()) for part in parts)
-        memory.cap_gpu(settings.working_memory_gib + (largest / 2**30 if settings.offload == "model" else 0))
+        to_come = max(memory.part_sizes_gib(pipeline)) if settings.offload == "model" else 0
+        allowed = torch.cuda.memory_reserved() / 2**30 + to_come + settings.working_memory_gib
+        cap_gpu(min(allowed, most_gib or allowed))
     if settings.compile:
         # Both compile in place, so all three modes get the result. One block compiles far sooner than a whole model.
         denoiser = family.denoiser(pipeline)

@@ -5,6 +5,7 @@ import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -19,9 +20,9 @@ def is_exhaustion(error: Exception) -> bool:
     )
 
 
-def cap_gpu(gib: float) -> None:
-    allowed = torch.cuda.memory_reserved() + gib * 2**30
-    torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / torch.cuda.mem_get_info()[1]))
+def part_sizes_gib(pipeline: Any) -> list[float]:
+    parts = [part for part in pipeline.components.values() if isinstance(part, torch.nn.Module)]
+    return [sum(weight.nbytes for weight in part.parameters()) / 2**30 for part in parts]
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from PIL import Image
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.image import MIN_SIDE, ImageInput, ImageLimits, Mode
+from stoker_workers.engine.memory import release_cached
 from stoker_workers.image import loading, memory, sources
 from stoker_workers.image.adapters import Adapters
 from stoker_workers.image.canvas import Canvas
@@ -23,6 +24,8 @@ from stoker_workers.image.schedulers import Schedulers
 from stoker_workers.image.settings import ImageSettings
 from stoker_workers.runner import EngineDead, Setup
 from stoker_workers.weights import Weights
+
+_LEAST_WORKING_GIB = 0.25
 
 OnStep = Callable[[int, Callable[[], str]], None]
 """Told after each pass of the denoiser how many steps are done, and given a way to get a preview. It may raise."""
@@ -58,9 +61,14 @@ class Painter:
             self.pipelines[mode] = loading.sibling(base, family, mode)
         for pipeline in self.pipelines.values():
             pipeline.set_progress_bar_config(disable=True)
-        loading.place(base, family, settings, self._device)
+        loading.place(base, family, settings, self._device, setup.memory_gib)
+        self._working_gib = settings.working_memory_gib
+        if setup.memory_gib and not self._working_gib:
+            self._working_gib = max(_LEAST_WORKING_GIB, setup.memory_gib - sum(memory.part_sizes_gib(base)))
         say("warming up")
         self._warm_up()
+        # Not `release_cached`, since it is this worker that is loading.
+        torch.cuda.empty_cache()
 
     def truncations(self, given: ImageInput) -> list[str]:
         return list(truncations(self._base, self._family, self.limits, given))
@@ -77,7 +85,13 @@ class Painter:
         return options | ({"strength": given.share} if given.image_id else {})
 
     def draw(self, given: ImageInput, canvas: Canvas, seed: int, on_step: OnStep) -> Drawn:
-        cap = memory.cpu_capped(self._settings.working_memory_gib) if self._device == "cpu" else None
+        try:
+            return self._draw_within_memory(given, canvas, seed, on_step)
+        finally:
+            release_cached()
+
+    def _draw_within_memory(self, given: ImageInput, canvas: Canvas, seed: int, on_step: OnStep) -> Drawn:
+        cap = memory.cpu_capped(self._working_gib) if self._device == "cpu" else None
         try:
             with cap or contextlib.nullcontext():
                 return self._draw(given, canvas, seed, on_step)
@@ -89,7 +103,6 @@ class Painter:
                 raise
         # Only past the handler does the traceback let go of the tensors.
         gc.collect()
-        torch.cuda.empty_cache()
         self._tidy()
         where, (width, height) = "GPU" if self._device == "cuda" else "worker", canvas.size
         raise Failure(Code.OUT_OF_MEMORY, f"The {where} has too little memory for {width}x{height}. Ask for less.")

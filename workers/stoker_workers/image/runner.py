@@ -11,16 +11,23 @@ from stoker_workers.image.job import ImageJob
 from stoker_workers.image.settings import read_settings
 from stoker_workers.image.sources import fetch_pipeline
 from stoker_workers.runner import Runner, Setup, Work
+from stoker_workers.weights import Weights
 
 if TYPE_CHECKING:
     from stoker_workers.image.painter import Painter
 
 
 class ImageRunner(Runner):
+    _weights: Weights | None = None
+
+    async def prefetch_weights(self) -> None:
+        config = self.setup.config
+        self._weights = await asyncio.to_thread(fetch_pipeline, config, read_settings(config.engine), self.setup.say)
+
     async def load(self) -> ModelFacts:
         # Jobs that share the worker take turns on this thread, an image at a time.
         self._thread = ThreadPoolExecutor(1, "painter")
-        self._painter = await asyncio.get_running_loop().run_in_executor(self._thread, load_painter, self.setup)
+        self._painter = await asyncio.wrap_future(self._thread.submit(load_painter, self.setup, self._weights))
         limits = ModelLimits.model_validate({"image": self._painter.limits.model_dump()})
         return ModelFacts(revision=self._painter.revision, limits=limits)
 
@@ -34,9 +41,9 @@ class ImageRunner(Runner):
         self._thread.shutdown()
 
 
-def load_painter(setup: Setup) -> "Painter":
+def load_painter(setup: Setup, weights: Weights | None = None) -> "Painter":
     settings = read_settings(setup.config.engine)
-    weights = fetch_pipeline(setup.config, settings, setup.say)
+    weights = weights or fetch_pipeline(setup.config, settings, setup.say)
     setup.say("importing diffusers")
     # Late, since it is slow: a bad setting or source is reported without that wait.
     from stoker_workers.image.painter import Painter

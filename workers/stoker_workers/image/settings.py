@@ -23,7 +23,7 @@ class ImageSettings(Closed):
     vae_tiling: bool = False
     """Decode large images in tiles, which takes less memory."""
     working_memory_gib: float | None = Field(None, gt=0)
-    """The most that drawing may take beside the loaded weights. The default is what is free."""
+    """The most that drawing may take beside the loaded weights. The default is the rest of the worker's budget."""
     safety_checker: bool = True
     """Run the checkpoint's safety checker, if it has one."""
 

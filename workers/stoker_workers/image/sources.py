@@ -13,14 +13,14 @@ from stoker_workers.weights import Weights, download, fetch
 
 Say = Callable[[str], None]
 
-_INDEX = "model_index.json"
+INDEX = "model_index.json"
 
 
 def fetch_pipeline(config: ModelConfig, settings: ImageSettings, say: Say) -> Weights:
     """A repository holds its weights several times over, in variants and single files. This takes one set."""
     if Path(config.source).is_absolute():
         return fetch(config, say)
-    folder = download(config, [_INDEX], (), say)
+    folder = download(config, [INDEX], (), say)
     family_of(index := read_index(folder, config.source))
     # So that every part comes from one commit, even if the branch moves meanwhile.
     config = config.model_copy(update={"revision": folder.name})
@@ -40,11 +40,11 @@ def fetch_pipeline(config: ModelConfig, settings: ImageSettings, say: Say) -> We
 
 def read_index(folder: Path, source: str) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / _INDEX).read_bytes()))
+        return dict(json.loads((folder / INDEX).read_bytes()))
     except FileNotFoundError:
-        raise ConfigError(f"{source} is not a diffusers pipeline: it has no {_INDEX}.") from None
+        raise ConfigError(f"{source} is not a diffusers pipeline: it has no {INDEX}.") from None
     except (ValueError, TypeError) as error:
-        raise ConfigError(f"The {_INDEX} of {source} cannot be read: {error}.") from None
+        raise ConfigError(f"The {INDEX} of {source} cannot be read: {error}.") from None
 
 
 def parts_of(index: dict[str, Any], settings: ImageSettings) -> dict[str, bool]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from functools import cached_property
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.facts import ModelFacts, ModelLimits
@@ -14,6 +15,9 @@ from stoker_workers.whisper import settings
 
 
 class WhisperRunner(Runner):
+    async def prefetch_weights(self) -> None:
+        await asyncio.to_thread(lambda: self._weights)
+
     async def load(self) -> ModelFacts:
         revision = await asyncio.to_thread(self._start)
         self.setup.say("warming up")
@@ -29,13 +33,20 @@ class WhisperRunner(Runner):
     async def close(self) -> None:
         await asyncio.gather(self._engine.close(), asyncio.to_thread(self._model.sidecar.close))
 
-    def _start(self) -> str:
-        config, say = self.setup.config, self.setup.say
+    @cached_property
+    def _weights(self) -> weights.Weights:
+        config = self.setup.config
+        # Bad settings are reported before the download.
         if config.adapters:
             raise ConfigError("Whisper models take no adapters. Merge the adapter into the checkpoint.")
-        ours, given = settings.split(config.engine)
-        folder, revision = weights.fetch(config, say)
-        say("starting vLLM")
+        settings.split(config.engine)
+        return weights.fetch(config, self.setup.say)
+
+    def _start(self) -> str:
+        config, on_gpu = self.setup.config, bool(gpu_memory_gib())
+        folder, revision = self._weights
+        ours, for_vllm = settings.split(config.engine, on_gpu)
+        self.setup.say("starting vLLM")
         for name, value in settings.environment().items():
             os.environ.setdefault(name, value)
         log = prepare(self.setup)
@@ -46,12 +57,13 @@ class WhisperRunner(Runner):
 
         words = vocabulary.Vocabulary(folder, ours)
         assert ours.max_windows
-        arguments = settings.arguments(words.shape, ours.max_windows, config.slots, given)
+        arguments = settings.arguments(words.shape, ours.max_windows, config.slots, for_vllm, on_gpu)
         self._engine = Engine({"model": str(folder)} | arguments, log, processors.install)
         self._transcribe = transcription.transcribe
+        dtype = self._engine.config.model_config.dtype
         self._model = model.WhisperModel(
             decoding.Decoder(self._engine, words.shape["max_source_positions"]),
-            sidecar.Sidecar(folder, self._engine.config.model_config.dtype, "cuda" if gpu_memory_gib() else "cpu"),
+            sidecar.Sidecar(folder, dtype, "cuda" if on_gpu else "cpu", self.setup.memory_gib),
             words,
             vad.Detector(),
             WhisperFeatureExtractor.from_pretrained(folder),

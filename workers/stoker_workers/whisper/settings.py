@@ -6,18 +6,18 @@ from stoker_schemas.config_loader import ConfigError, engine_settings
 from stoker_schemas.hardware import cpu_cores, gpu_memory_gib
 from stoker_schemas.whisper_config import WhisperConfig
 
-_MOST_CACHE_BYTES = 4 * 2**30
+MOST_CACHE_BYTES = 4 * 2**30
 # The rules and the scores that they hand back depend on these.
 _FIXED = {"logprobs_mode": "processed_logits", "speculative_config": None, "enable_prefix_caching": False}
 
 
-def split(engine: dict[str, Any]) -> tuple[WhisperConfig, dict[str, Any]]:
+def split(engine: dict[str, Any], on_gpu: bool = False) -> tuple[WhisperConfig, dict[str, Any]]:
     """Our keys of an `engine` table, and vLLM's."""
     ours = {key: value for key, value in engine.items() if key in WhisperConfig.model_fields}
     for key in (*_FIXED, "max_model_len"):
         if engine.get(key, _FIXED.get(key)) != _FIXED.get(key):
             raise ConfigError(f"engine.{key} cannot be set for a Whisper model.")
-    config = engine_settings(WhisperConfig, {"max_windows": 64 if gpu_memory_gib() else 16} | ours)
+    config = engine_settings(WhisperConfig, {"max_windows": 64 if on_gpu else 16} | ours)
     return config, {key: value for key, value in engine.items() if key not in ours}
 
 
@@ -33,21 +33,22 @@ def environment() -> dict[str, str]:
     return variables
 
 
-def arguments(shape: dict[str, Any], windows: int, slots: int, given: dict[str, Any]) -> dict[str, Any]:
-    """`shape` is the checkpoint's config.json."""
-    on_gpu, sequences = bool(gpu_memory_gib()), 2 * windows + slots
-    tokens = shape["max_source_positions"] + shape["max_target_positions"]
-    window_bytes = tokens * shape["decoder_layers"] * 2 * shape["d_model"] * (2 if on_gpu else 4)
-    # vLLM would take most of the memory, which the sidecar and other pools need.
-    most = min(_MOST_CACHE_BYTES, int(gpu_memory_gib() * 2**30 / 10)) if on_gpu else _MOST_CACHE_BYTES
-    memory = {
-        "kv_cache_memory_bytes": min(most, (windows + slots) * window_bytes),
-        "gpu_memory_utilization": 0.05,
-    }
+def arguments(shape: dict[str, Any], windows: int, slots: int, engine: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+    """`shape` is the checkpoint's config.json. On a GPU, the worker's budget sizes the cache."""
+    sequences = 2 * windows + slots
+    # A step's tokens also bound the windows that it encodes. A CPU gains nothing from more than one.
+    encoded_at_once = min(8, max(1, windows // 8)) if on_gpu else 1
     ours = {
         "dtype": "float16" if on_gpu else "float32",
         "max_num_seqs": sequences,
-        # This also bounds the windows that one step encodes. A CPU gains nothing from more than one.
-        "max_num_batched_tokens": (8 if on_gpu else 1) * shape["max_source_positions"] + min(sequences, 1000),
+        "max_num_batched_tokens": encoded_at_once * shape["max_source_positions"] + min(sequences, 1000),
     }
-    return ours | ({} if on_gpu and "gpu_memory_utilization" in given else memory) | given | _FIXED
+    if not on_gpu:
+        ours["kv_cache_memory_bytes"] = min(MOST_CACHE_BYTES, (windows + slots) * window_bytes(shape, 4))
+    return ours | engine | _FIXED
+
+
+def window_bytes(shape: dict[str, Any], float_bytes: int) -> int:
+    """The KV cache of one window: its sound, and the longest text."""
+    tokens = shape["max_source_positions"] + shape["max_target_positions"]
+    return int(tokens * shape["decoder_layers"] * 2 * shape["d_model"] * float_bytes)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from stoker_schemas.errors import Code, Failure
-from stoker_workers.engine.memory import release
+from stoker_workers.engine.memory import cap_gpu, release
 
 T = TypeVar("T")
 
@@ -18,8 +18,9 @@ T = TypeVar("T")
 class Sidecar:
     """Loaded by the first job that needs it."""
 
-    def __init__(self, folder: Path, dtype: torch.dtype, device: str) -> None:
+    def __init__(self, folder: Path, dtype: torch.dtype, device: str, most_gib: float | None = None) -> None:
         self._folder, self._dtype, self.device = folder, dtype, torch.device(device)
+        self._most_gib = most_gib
         self._thread = ThreadPoolExecutor(1, "whisper-sidecar")
 
     @cached_property
@@ -29,6 +30,8 @@ class Sidecar:
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
+        if self._most_gib and self.device.type == "cuda":
+            cap_gpu(self._most_gib)
         return WhisperForConditionalGeneration.from_pretrained(self._folder, dtype=self._dtype).to(self.device)
 
     def encode(self, features: torch.Tensor) -> torch.Tensor:
@@ -39,7 +42,7 @@ class Sidecar:
         try:
             return await asyncio.wrap_future(self._thread.submit(torch.no_grad()(step), *arguments))
         except torch.OutOfMemoryError:
-            reason = "There is no GPU memory left for word times or beams. Lower num_beams, or vLLM's share."
+            reason = "The worker's memory for word times and beams is full. Lower num_beams, or try again later."
             raise Failure(Code.OUT_OF_MEMORY, reason) from None
 
     def close(self) -> None:

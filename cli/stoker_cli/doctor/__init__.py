@@ -1,0 +1,1 @@
+"""`stoker doctor`: every check, whether or not it would stop the service."""

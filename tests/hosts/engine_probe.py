@@ -1,0 +1,61 @@
+"""Takes `Engine` as far as the start of vLLM's process, on what vLLM takes for an H100, and prints what it saw."""
+
+import json
+import logging
+import tempfile
+from unittest import mock
+
+from stoker_schemas.model_config import ModelConfig
+from stoker_workers.engine.llm import Engine, prepare
+from stoker_workers.runner import Setup
+
+
+def attention():
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum as Backend
+
+    from stoker_workers.engine import gpu_worker
+
+    with mock.patch.object(gpu_worker, "has_flashinfer", return_value=True):
+        gpu_worker.rule_out_unbuildable_attention()
+    with_toolkit = Backend.FLASHINFER.get_path()
+    with mock.patch.object(gpu_worker, "has_flashinfer", return_value=False):
+        gpu_worker.rule_out_unbuildable_attention()
+    return {
+        "with_toolkit": with_toolkit,
+        "without_toolkit": Backend.FLASHINFER.get_class().validate_configuration(device_capability=(10, 0)),
+        "other_backend": Backend.TRITON_ATTN.get_path(),
+    }
+
+
+def start(log, folder):
+    from transformers import LlamaConfig
+
+    LlamaConfig(architectures=["LlamaForCausalLM"], max_position_embeddings=4096).save_pretrained(folder)
+    h100 = mock.Mock(**{"get_device_total_memory.return_value": 80 * 2**30, "get_device_name.return_value": "H100"})
+    h100.is_cpu.return_value = h100.is_tpu.return_value = False
+
+    from vllm.engine import arg_utils
+
+    with mock.patch.object(arg_utils, "current_platform", h100):
+        defaults = arg_utils.EngineArgs.get_batch_defaults(1)
+
+    def warn(*_, **__):
+        for _ in range(2):
+            logging.getLogger("vllm.kernels").warning("Falling back to a %s kernel.", "slower")
+
+    with (
+        mock.patch.object(arg_utils.EngineArgs, "get_batch_defaults", return_value=defaults),
+        mock.patch("vllm.v1.engine.async_llm.AsyncLLM.from_vllm_config", warn),
+    ):
+        engine = Engine({"model": folder, "skip_tokenizer_init": True}, log)
+    logging.getLogger("vllm.kernels").warning("This quotes a prompt.")
+    log.relay_warnings()
+    return {"batched_tokens": engine.config.scheduler_config.max_num_batched_tokens}
+
+
+if __name__ == "__main__":
+    logging.basicConfig()
+    log = prepare(Setup("chat", ModelConfig(source="any"), print))
+    with tempfile.TemporaryDirectory() as folder:
+        print(json.dumps(start(log, folder) | attention()))
+    log.close()

@@ -1,0 +1,1 @@
+"""What `stoker doctor` checks, and `stoker up` and `stoker worker` with it, before any large download."""
