@@ -142,8 +142,8 @@ class Cluster:
     def redis(self):
         return redis.Redis.from_url(self.settings.redis_url, decode_responses=True)
 
-    def client_with(self, key):
-        return Stoker([api.url for api in self.apis], key)
+    def client_with(self, key, *apis):
+        return Stoker([api.url for api in apis or self.apis], key)
 
     def new_key(self, tenant, role=Role.TENANT):
         async def create():
