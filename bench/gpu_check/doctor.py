@@ -1,16 +1,20 @@
 """The part `doctor`: what `stoker doctor` says of this host, with the models of the part `kinds`."""
 
 import json
+import os
 import subprocess
 
 from bench.gpu_check import models, service
 from bench.gpu_check.results import Row
+from stoker_cli.stack.servers import free_port
 from tests.support.cluster import STOKER
 
 
 def report(folder, pools):
     command = [*STOKER, "doctor", "--json", "--config", service.write_config(folder, pools)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    # The other parts listen on a free port too.
+    environment = os.environ | {"STOKER_PORT": str(free_port())}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
     print(done.stdout, done.stderr)
     try:
         return json.loads(done.stdout)

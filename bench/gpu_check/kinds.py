@@ -11,6 +11,8 @@ _CHECKS = {"text": text_checks, "whisper": whisper_checks, "image": image_checks
 
 def run(results):
     pools = models.default_pools(results)
+    # Asked first, since a load corrects the estimates, and with them the budgets of the next start.
+    budgets = doctor.report(results.folder, pools)["models"]
     meter = memory.Meter(card().uuid) if card() else None
     began = time.monotonic()
     with service.running(results.folder, pools) as (client, _):
@@ -27,11 +29,8 @@ def run(results):
         results.check("All pools at once", "All succeed, with no retry", _all_at_once, results, client, pools, ready)
         if meter:
             meter.stop()
-    if meter:
-        # Asked last, so that its failure costs no other row. The card is empty again, as `stoker up` found it.
-        budgets = doctor.report(results.folder, pools)["models"]
-        for row in memory.rows(meter.worker_peaks, meter.card_peak, budgets):
-            results.add(row)
+            for row in memory.rows(meter.worker_peaks, meter.card_peak, budgets):
+                results.add(row)
 
 
 def _loads(client, name, began):

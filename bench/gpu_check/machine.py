@@ -33,9 +33,7 @@ def environment(inherited, offline):
     if offline:
         variables["HF_HUB_OFFLINE"] = "1"
     if gpu := card():
-        variables["CUDA_VISIBLE_DEVICES"] = gpu.name
-        # CUDA would number the cards by speed, and NVML numbers them by slot.
-        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        variables |= hardware.use_only((gpu.name,))
     return variables
 
 

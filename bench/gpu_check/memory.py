@@ -69,6 +69,8 @@ def models_by_pid(workers):
 
 def rows(worker_peaks, card_peak, budgets):
     """`budgets` is the `models` of doctor's report."""
+    # On a small card, the image model runs on the CPU.
+    budgets = [budget for budget in budgets if budget["gpus"]]
     found = []
     for budget in budgets:
         name = f"Peak memory of `{budget['model']}`"

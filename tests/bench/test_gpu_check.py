@@ -87,7 +87,7 @@ def test_the_command_fails_until_every_part_is_saved(part, tmp_path):
 
 
 def test_parts_get_one_card_and_none_of_the_users_settings(monkeypatch):
-    monkeypatch.setattr(machine, "card", lambda: SimpleNamespace(name="3"))
+    monkeypatch.setattr(machine.hardware, "gpus", lambda: [SimpleNamespace(name="3"), SimpleNamespace(name="4")])
     inherited = {
         "STOKER_DATABASE_URL": "postgresql://in-use",
         "STOKER_CACHE_DIR": "/cache",
@@ -127,7 +127,8 @@ def test_a_workers_peak_counts_its_engine_and_no_stranger(monkeypatch):
 
 
 def test_memory_is_held_to_each_budget_and_to_their_sum():
-    budgets = [{"model": name, "need_gib": 2, "budget_gib": 4} for name in ("chat", "whisper", "image")]
+    budgets = [{"model": name, "gpus": ["0"], "need_gib": 2, "budget_gib": 4} for name in ("chat", "whisper", "embed")]
+    budgets.append({"model": "image", "gpus": [], "need_gib": 2, "budget_gib": None})
     peaks = {"chat": 4 * GIB, "whisper": 4.1 * GIB}
     assert [row.passed for row in memory.rows(peaks, 12 * GIB, budgets)] == [True, False, None, True]
     assert memory.rows(peaks, 12.1 * GIB, budgets)[-1].passed is False
