@@ -38,6 +38,11 @@ def ruled_out(speculates: bool, has_rules: bool) -> dict[str, str]:
     return dict.fromkeys(names, "This model's engine uses speculative decoding, which rules it out.")
 
 
+def _beyond_the_vocabulary(prompt: Prompt, vocab_size: int | None) -> bool:
+    """Some models give images such ids. vLLM's penalties would count them outside the job's row of their table."""
+    return bool(prompt.images and vocab_size and max(prompt.ids) >= vocab_size)
+
+
 class Decoding:
     def __init__(
         self, model: TextModel, given: GenerationInput, prompt: Prompt, structure: str | None, processors: list[str]
@@ -68,7 +73,8 @@ class Decoding:
             ours |= {"processors": processors, "extra": dumps(given.extra)}
         ours |= used("repeat_last_n") | ({} if given.penalize_newline else {"unpenalized": model.vocabulary.newline})
         # vLLM applies its penalties after our rules on a CPU, and before them on a GPU. For the above, that matters.
-        (ours if ours else theirs).update(used(*_PENALTIES))
+        penalize_here = ours or (model.has_rules and _beyond_the_vocabulary(prompt, model.limits.vocab_size))
+        (ours if penalize_here else theirs).update(used(*_PENALTIES))
         ours |= used(*_TOKEN_RULES)
         if given.bad_words or given.bad_words_ids:
             ours["bad_sequences"] = model.vocabulary.bad_sequences(given, model.limits.vocab_size)
