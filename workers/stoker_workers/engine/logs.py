@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,7 +11,22 @@ log = logging.getLogger(__name__)
 
 _QUIET = {"PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR", "TORCH_LOGS": "-torch.utils.cpp_extension"}
 # These follow from Stoker's own settings, or are about parts of vLLM that it does not use.
-_EXPECTED = re.compile("XXXX")
+_EXPECTED = (
+    "The global random seed is set",
+    "Enforce eager set",
+    "TORCH_COMPILE_DISABLE is set",
+    "Inductor compilation was disabled",
+    "Using custom scheduler class",
+    "Attempted to load weight",
+    "Model does not support mm_device_do_normalize",
+    # Every start on a CPU has these.
+    "Triton is not installed. triton-cpu",
+    "Model Runner V2 requires Triton",
+    "libtcmalloc is not found",
+    "libiomp is not found",
+    "CPU backend doesn't allow",
+    "OMP_NUM_THREADS=",
+)
 
 
 class EngineLog:
@@ -47,7 +61,7 @@ class EngineLog:
         """Those from the start, such as of a slower path that vLLM fell back to. Later ones could quote a prompt."""
         if self._warnings.exists():
             for message in dict.fromkeys(map(json.loads, self._warnings.read_text().splitlines())):
-                if not _EXPECTED.search(message):
+                if not message.startswith(_EXPECTED):
                     log.warning("vLLM: %s", message)
             self._warnings.unlink()
 
