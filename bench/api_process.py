@@ -8,7 +8,7 @@ import psutil
 import uvloop
 
 from bench.common import deployment, session, submit, verdict
-from stoker_store.process import raise_file_limit
+from stoker_store.runtime.process import raise_file_limit
 from tests.support.cluster import kill
 from tests.support.scripted import script
 

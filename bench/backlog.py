@@ -8,8 +8,8 @@ from statistics import median
 import uvloop
 
 from bench.common import deployment, percentile, session, submit, verdict
+from stoker_store.jobs.transitions import Partial, Reason
 from stoker_store.store import Store
-from stoker_store.transitions import Partial, Reason
 from tests.support.scripted import script
 
 SIZES, ROUNDS, STEPS = (1000, 1_000_000), 10, 100

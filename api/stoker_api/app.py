@@ -9,8 +9,8 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
-from stoker_api import problems
-from stoker_api.gate import PUBLIC, Gate
+from stoker_api.auth.middleware import PUBLIC, Gate
+from stoker_api.http import errors
 from stoker_api.routes import (
     access,
     batches,
@@ -25,7 +25,7 @@ from stoker_api.routes import (
     tokenize,
     transcripts,
 )
-from stoker_api.service import Service
+from stoker_api.state import Service
 from stoker_schemas import __version__
 from stoker_schemas.config import Settings
 
@@ -54,7 +54,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     for module in (jobs, sse, sockets, files, transcripts, tokenize, access, fleet, batches, openai, tgi, console):
         app.include_router(module.router)
-    problems.install(app)
+    errors.install(app)
     app.add_middleware(Gate)
     if settings.cors_origins:
         exposed = ["Location", "Retry-After", "X-Job-Id"]

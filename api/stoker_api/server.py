@@ -10,13 +10,13 @@ import uvicorn
 from fastapi import FastAPI
 
 from stoker_api.app import create_app
-from stoker_api.guard import is_loopback
-from stoker_api.service import PING_SECONDS
+from stoker_api.auth.local_only import is_loopback
+from stoker_api.state import PING_SECONDS
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
-from stoker_store.database import Database
 from stoker_store.keys import Keys
-from stoker_store.process import listen, raise_file_limit
+from stoker_store.postgres.database import Database
+from stoker_store.runtime.process import listen, raise_file_limit
 from stoker_store.store import required_url
 
 log = logging.getLogger(__name__)

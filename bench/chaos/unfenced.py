@@ -3,8 +3,8 @@
 from sqlalchemy import text
 
 from stoker_cli.main import run
-from stoker_store import transitions
-from stoker_store.transitions import statements
+from stoker_store.jobs import transitions
+from stoker_store.jobs.transitions import statements
 
 
 async def _always_held(_, held):

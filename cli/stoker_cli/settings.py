@@ -26,7 +26,7 @@ def server_settings(config: Path | None, data: Path | None, **overrides: Any) ->
         raise ConfigError('This is a client-only install. To run the service, install it with the "server" extra.')
     # At its default of 700, the collector takes a tenth of a server's start.
     gc.set_threshold(20_000)
-    from stoker_store.logs import set_up_logging
+    from stoker_store.runtime.logs import set_up_logging
 
     if data:
         stack = DataFolder(data).running()

@@ -4,8 +4,8 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import Connection, NullPool, create_engine, exc, text
 
-from stoker_store.database import DatabaseUnavailable, driver_url
-from stoker_store.tables import SCHEMA_REVISION
+from stoker_store.postgres.database import DatabaseUnavailable, driver_url
+from stoker_store.postgres.tables import SCHEMA_REVISION
 
 _MIGRATION_LOCK = 0x53544B4D
 

@@ -5,8 +5,8 @@ import os
 from alembic import context
 from sqlalchemy import Connection, create_engine
 
-from stoker_store.database import driver_url
-from stoker_store.tables import metadata
+from stoker_store.postgres.database import driver_url
+from stoker_store.postgres.tables import metadata
 
 
 def _run(connection: Connection) -> None:

@@ -1,1 +1,1 @@
-"""Postgres, which is the truth, and Redis, which is a courier."""
+"""Postgres, which holds all state, and Redis, which only carries messages."""

@@ -9,9 +9,9 @@ from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
-from stoker_store import rows
-from stoker_store.database import Database
-from stoker_store.rows import JobRow, is_id, new_id
+from stoker_store.jobs import rows
+from stoker_store.jobs.rows import JobRow, is_id, new_id
+from stoker_store.postgres.database import Database
 
 _SHOWN_ERRORS = 100
 

@@ -12,8 +12,8 @@ from sqlalchemy.dialects.postgresql import insert
 from stoker_schemas.codec import storable
 from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_schemas.model_config import ModelConfig
-from stoker_store.database import Database
-from stoker_store.tables import models, workers
+from stoker_store.postgres.database import Database
+from stoker_store.postgres.tables import models, workers
 
 
 @dataclass(slots=True)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import func, insert, select, update
 
 from stoker_schemas.access import Role
-from stoker_store.database import Database
-from stoker_store.tables import api_keys
+from stoker_store.postgres.database import Database
+from stoker_store.postgres.tables import api_keys
 
 
 class KeyRow(NamedTuple):

@@ -8,19 +8,19 @@ from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.jobs import Status
 from stoker_store.batches import Batches
-from stoker_store.courier import Courier, CourierDown
-from stoker_store.database import Database
-from stoker_store.deliveries import Deliveries
-from stoker_store.entries import status_entry
-from stoker_store.event_log import EventLog, Logged
-from stoker_store.files import Files
+from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
+from stoker_store.jobs.deliveries import Deliveries
+from stoker_store.jobs.queries import Queries
+from stoker_store.jobs.rows import JobRow
+from stoker_store.jobs.transitions import Transitions
 from stoker_store.keys import Keys
-from stoker_store.queries import Queries
-from stoker_store.rows import JobRow
-from stoker_store.tickets import Tickets
-from stoker_store.tracing import Tracer
-from stoker_store.transitions import Transitions
+from stoker_store.postgres.database import Database
+from stoker_store.redis.connection import RedisConnection, RedisDown
+from stoker_store.redis.entries import status_entry
+from stoker_store.redis.event_log import EventLog, Logged
+from stoker_store.redis.tickets import Tickets
+from stoker_store.runtime.tracing import Tracer
 
 
 def required_url(settings: Settings, name: str) -> str:
@@ -44,15 +44,15 @@ class Store:
         self.keys = Keys(self.database)
         self.deliveries = Deliveries(self.database)
         self.tracer = Tracer()
-        self.courier = Courier(redis_url, settings.redis_prefix)
-        self.events = EventLog(self.courier, settings.replay_seconds)
-        self.tickets = Tickets(redis_url, self.courier)
+        self.redis = RedisConnection(redis_url, settings.redis_prefix)
+        self.events = EventLog(self.redis, settings.replay_seconds)
+        self.tickets = Tickets(redis_url, self.redis)
 
     async def announce(self, rows: Sequence[JobRow]) -> None:
         """Publish statuses that were just committed. Best effort: subscribers also check Postgres."""
         if not rows:
             return
-        with contextlib.suppress(CourierDown):
+        with contextlib.suppress(RedisDown):
             await self.events.append([Logged(status_entry(row)) for row in rows])
         for row in rows:
             if row.status == Status.QUEUED and row.epoch:
@@ -61,5 +61,5 @@ class Store:
     async def close(self) -> None:
         await asyncio.to_thread(self.tickets.close)
         await asyncio.to_thread(self.tracer.close)
-        await self.courier.close()
+        await self.redis.close()
         await self.database.aclose()

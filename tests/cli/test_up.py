@@ -76,7 +76,7 @@ def test_a_running_stack(tmp_path):
         parts = [part for part in psutil.Process(up.process.pid).children() if not gone(part)]
         for part in parts:
             with contextlib.suppress(psutil.NoSuchProcess):
-                if "stoker_workers.reaper" not in part.cmdline():
+                if "stoker_workers.core.reaper" not in part.cmdline():
                     part.kill()
         assert len(parts) >= 5
         assert client.run("generation", script()).status == "succeeded"

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from stoker_api.dialects.growth import Growth
+from stoker_api.dialects.deltas import Growth
 from stoker_schemas.errors import Failure
 
 

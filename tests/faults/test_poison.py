@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from stoker_workers.worker import CANNOT_LOAD
+from stoker_workers.core.worker import CANNOT_LOAD
 from tests.support.cluster import kill, scripted_model
 from tests.support.faults import QUICK, Subscriber, long_script, numbers, reasons
 from tests.support.scripted import script
@@ -105,7 +105,7 @@ def test_a_loading_worker_says_what_it_is_doing_and_takes_no_job(deploy, tmp_pat
 
 def test_no_descendant_outlives_a_process_that_has_a_reaper():
     grandchild = "setsid sleep 600 & echo $!"
-    code = f"import os, stoker_workers.reaper as r; reaper = r.Reaper(); os.system({grandchild!r}); input()"
+    code = f"import os, stoker_workers.core.reaper as r; reaper = r.Reaper(); os.system({grandchild!r}); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         orphan = psutil.Process(int(parent.stdout.readline()))
         parent.kill()

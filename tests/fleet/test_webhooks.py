@@ -6,12 +6,12 @@ import pytest
 from standardwebhooks import Webhook
 
 from stoker import ApiError
-from stoker_api.signer import Signer
-from stoker_api.webhooks import Webhooks
+from stoker_api.auth.signed_urls import Signer
+from stoker_api.keeper.webhooks import Webhooks
 from stoker_schemas.config import Settings
-from stoker_store.loops import Tasks
-from stoker_store.rows import new_id
-from stoker_store.transitions import NewJob
+from stoker_store.jobs.rows import new_id
+from stoker_store.jobs.transitions import NewJob
+from stoker_store.runtime.loops import Tasks
 from tests.support.cluster import kill
 from tests.support.receiver import receiver
 from tests.support.scripted import script

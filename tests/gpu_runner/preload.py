@@ -15,7 +15,7 @@ _SLOW_IMPORTS = (
     "vllm.v1.engine.core",
     "vllm.v1.worker.cpu.model_runner",
     "stoker_cli.main",
-    "stoker_workers.worker",
+    "stoker_workers.core.worker",
 )
 
 

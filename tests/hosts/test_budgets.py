@@ -10,10 +10,10 @@ from stoker_schemas.config_loader import ConfigError, load_settings
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.hardware import inventory
 from stoker_workers.checks import host
+from stoker_workers.core.preflight import preflight
 from stoker_workers.engine import memory as gpu_memory
 from stoker_workers.memory import locks, measured
 from stoker_workers.memory.need import GIB
-from stoker_workers.preflight import preflight
 from tests.hosts.shapes import QWEN_4B
 from tests.support.cluster import ROOT
 

@@ -12,10 +12,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
-from stoker_store.entries import seq_of
-from stoker_store.rows import new_id
+from stoker_store.jobs.rows import new_id
+from stoker_store.jobs.transitions import NewJob, Partial, Reason
+from stoker_store.redis.entries import seq_of
 from stoker_store.store import Store
-from stoker_store.transitions import NewJob, Partial, Reason
 
 MAX_LOSSES = MAX_CRASHES = 2
 ERROR = Failure(Code.RUNNER_FAILED, "on purpose")

@@ -8,15 +8,15 @@ import pytest
 from alembic import command
 from sqlalchemy import create_engine
 
-from stoker_api.keeper import BATCH, Keeper
+from stoker_api.keeper.passes import BATCH, Keeper
 from stoker_migrations import alembic_config, migrate
 from stoker_schemas.errors import Failure
-from stoker_store.database import driver_url
-from stoker_store.entries import Entry, seq_of
-from stoker_store.event_log import Logged
-from stoker_store.rows import new_id
-from stoker_store.tables import SCHEMA_REVISION
-from stoker_store.transitions import NewJob, Partial, Reason
+from stoker_store.jobs.rows import new_id
+from stoker_store.jobs.transitions import NewJob, Partial, Reason
+from stoker_store.postgres.database import driver_url
+from stoker_store.postgres.tables import SCHEMA_REVISION
+from stoker_store.redis.entries import Entry, seq_of
+from stoker_store.redis.event_log import Logged
 
 
 async def submit(store, count=1, needs=("generation",), **more):

@@ -9,8 +9,8 @@ from stoker_schemas.config import Settings
 from stoker_schemas.facts import ModelFacts
 from stoker_schemas.model_config import ModelConfig
 from stoker_store.fleet import WorkerRow
-from stoker_store.rows import new_id
-from stoker_store.transitions import NewJob, Partial, Reason
+from stoker_store.jobs.rows import new_id
+from stoker_store.jobs.transitions import NewJob, Partial, Reason
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ async def full_pool(store, slots, priorities, **more):
 
 
 async def displaced(store):
-    by_keeper = await asyncio.gather(*(store.transitions.displace("m", -10) for _ in range(6)))
+    by_keeper = await asyncio.gather(*(store.transitions.preempt("m", -10) for _ in range(6)))
     return sorted(job_id for attempts in by_keeper for job_id, _ in attempts)
 
 

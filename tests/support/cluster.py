@@ -21,9 +21,9 @@ from stoker_cli.stack.servers import Postgres, Redis, free_port
 from stoker_migrations import migrate
 from stoker_schemas.access import Role
 from stoker_schemas.config import Settings
-from stoker_store.database import Database
 from stoker_store.keys import Keys
-from stoker_workers.reaper import Reaper
+from stoker_store.postgres.database import Database
+from stoker_workers.core.reaper import Reaper
 from tests.support.scripted import RUNNER
 from tests.support.waiting import until
 

@@ -4,17 +4,17 @@ import tempfile
 from collections.abc import AsyncIterator
 from typing import IO
 
-from stoker_api.batches.lines import Line
-from stoker_api.batches.requests import Asked
-from stoker_api.desk import Desk
+from stoker_api.batches.jsonl import Line
+from stoker_api.batches.parse import Asked
 from stoker_api.dialects.call import succeeded
-from stoker_api.problems import status_for_openai
+from stoker_api.http.errors import status_for_openai
+from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.embed import EmbedInput
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.whisper import WhisperInput
 from stoker_store.batches import BatchRow
-from stoker_store.rows import JobRow
+from stoker_store.jobs.rows import JobRow
 
 _LINES_AT_ONCE = 32
 _CHUNK_BYTES = 2**20

@@ -1,9 +1,9 @@
 """A batch's steps. Each can be repeated, and leaves what it did on the row for the foreman to store."""
 
-from stoker_api.batches.feed import Feed
-from stoker_api.batches.requests import read_requests
+from stoker_api.batches.parse import read_requests
 from stoker_api.batches.results import write_results
-from stoker_api.desk import Desk
+from stoker_api.batches.submit import Feed
+from stoker_api.jobs.service import Desk
 from stoker_schemas.base import quoted
 from stoker_schemas.batches import MAX_LINES
 from stoker_schemas.errors import Code, Failure

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from stoker_api.desk import Desk
+from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Status
 from stoker_schemas.requests import JobRequest, job_request
-from stoker_store.rows import JobRow
+from stoker_store.jobs.rows import JobRow
 
 
 class Call(ABC):

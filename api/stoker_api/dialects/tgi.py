@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from stoker_api.desk import Desk
 from stoker_api.dialects.call import Call, refused
+from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json, loads
 from stoker_schemas.tgi import TgiGrammar, TgiRequest
-from stoker_store.rows import JobRow
+from stoker_store.jobs.rows import JobRow
 
 _REASONS = {"length": "length", "eos": "eos_token", "stop": "stop_sequence"}
 _AS_GIVEN = {"frequency_penalty", "max_new_tokens", "repetition_penalty", "stop", "truncate", "watermark"}

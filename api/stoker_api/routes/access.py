@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 
-from stoker_api.bodies import JsonRoute
-from stoker_api.callers import Asking
-from stoker_api.problems import documented
+from stoker_api.auth.dependencies import Asking
+from stoker_api.http.bodies import JsonRoute
+from stoker_api.http.errors import documented
 from stoker_schemas.access import BrowserToken, TokenRequest, UsageList
 from stoker_schemas.errors import Code, Failure
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from stoker_api.bodies import JsonRoute, json_response
-from stoker_api.callers import Asking
-from stoker_api.intake import key_reused
-from stoker_api.problems import documented_for_openai
+from stoker_api.auth.dependencies import Asking
+from stoker_api.http.bodies import JsonRoute, json_response
+from stoker_api.http.errors import documented_for_openai
+from stoker_api.jobs.submit import key_reused
 from stoker_api.routes.jobs import IdempotencyKey
 from stoker_schemas.base import Label
 from stoker_schemas.batches import Batch, BatchPage, BatchRequest

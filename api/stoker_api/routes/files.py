@@ -7,14 +7,14 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from stoker_api.callers import Asking, Caller, Uploading, key_holder
-from stoker_api.desk import Desk
-from stoker_api.problems import documented
-from stoker_api.uploads import Upload, form_body
+from stoker_api.auth.dependencies import Asking, Caller, Uploading, key_holder
+from stoker_api.http.errors import documented
+from stoker_api.http.uploads import Upload, form_body
+from stoker_api.jobs.service import Desk
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.files import File, FileDeleted, FilePage
-from stoker_store.files import FileRow
+from stoker_store.files.records import FileRow
 
 router = APIRouter(prefix="/v1/files", tags=["files"])
 

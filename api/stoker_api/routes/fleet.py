@@ -5,15 +5,15 @@ from dataclasses import asdict, replace
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
-from stoker_api import metrics
-from stoker_api.callers import Admin, AnyKey, Asking, Observing
-from stoker_api.problems import documented
-from stoker_api.service import Service
+from stoker_api.auth.dependencies import Admin, AnyKey, Asking, Observing
+from stoker_api.http.errors import documented
+from stoker_api.models import metrics
+from stoker_api.state import Service
 from stoker_schemas.base import quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.fleet import Health, Model, ModelList, PoolList, Worker, WorkerList
 from stoker_store.fleet import WorkerRow
-from stoker_store.tables import SCHEMA_REVISION
+from stoker_store.postgres.tables import SCHEMA_REVISION
 
 router = APIRouter(tags=["fleet"], responses=documented())
 

@@ -7,16 +7,16 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Body, Header, Query, Response
 
-from stoker_api.bodies import JsonRoute, json_response
-from stoker_api.callers import Asking, Caller, Cancelling, Reading
-from stoker_api.desk import Shown
-from stoker_api.problems import documented
+from stoker_api.auth.dependencies import Asking, Caller, Cancelling, Reading
+from stoker_api.http.bodies import JsonRoute, json_response
+from stoker_api.http.errors import documented
+from stoker_api.jobs.service import Shown
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Cancelled, Deleted, Group, Job, JobPage, Status
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.requests import AnyJobRequest, CancelRequest, JobFilter, JobQuery
-from stoker_store.rows import is_id
+from stoker_store.jobs.rows import is_id
 
 MAX_WAIT_SECONDS = 60
 

@@ -4,16 +4,16 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 
-from stoker_api.bodies import JsonRoute, parse
-from stoker_api.callers import Asking, Caller
-from stoker_api.dialects.audio import Audio
-from stoker_api.dialects.chat import Chat
-from stoker_api.dialects.completions import Completions
-from stoker_api.dialects.embeddings import Embeddings
-from stoker_api.dialects.exchange import Exchange
-from stoker_api.dialects.images import Images
-from stoker_api.problems import documented_for_openai
-from stoker_api.uploads import Upload, form_body
+from stoker_api.auth.dependencies import Asking, Caller
+from stoker_api.dialects.openai.audio import Audio
+from stoker_api.dialects.openai.chat import Chat
+from stoker_api.dialects.openai.completions import Completions
+from stoker_api.dialects.openai.embeddings import Embeddings
+from stoker_api.dialects.openai.images import Images
+from stoker_api.dialects.response import Exchange
+from stoker_api.http.bodies import JsonRoute, parse
+from stoker_api.http.errors import documented_for_openai
+from stoker_api.http.uploads import Upload, form_body
 from stoker_schemas.errors import Failure, validated
 from stoker_schemas.openai import (
     AudioRequest,

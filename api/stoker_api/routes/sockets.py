@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, WebSocket
 
-from stoker_api.callers import Conversing, Reading
-from stoker_api.conversation import Conversation
-from stoker_api.follower import Follower
+from stoker_api.auth.dependencies import Conversing, Reading
 from stoker_api.routes.sse import After
+from stoker_api.streaming.follower import Follower
+from stoker_api.streaming.websocket import Conversation
 
 router = APIRouter()
 

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from stoker_api.callers import Caller, Reading
-from stoker_api.follower import Follower
-from stoker_api.problems import documented
+from stoker_api.auth.dependencies import Caller, Reading
+from stoker_api.http.errors import documented
+from stoker_api.streaming.follower import Follower
 from stoker_schemas.errors import Failure
 from stoker_schemas.requests import MAX_SEQ
 

@@ -6,14 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 
 from stoker_api import build
-from stoker_api.bodies import JsonRoute, json_response
-from stoker_api.callers import Asking
-from stoker_api.dialects.chat import Chat
-from stoker_api.dialects.exchange import Exchange
+from stoker_api.auth.dependencies import Asking
+from stoker_api.dialects.openai.chat import Chat
+from stoker_api.dialects.response import Exchange
 from stoker_api.dialects.tgi import Generate
-from stoker_api.problems import documented_for_tgi
-from stoker_api.service import Service
-from stoker_api.tokenizing import tokenized
+from stoker_api.http.bodies import JsonRoute, json_response
+from stoker_api.http.errors import documented_for_tgi
+from stoker_api.models.tokenize import tokenized
+from stoker_api.state import Service
 from stoker_schemas import __version__
 from stoker_schemas.errors import Code, Failure, validated
 from stoker_schemas.generation import MAX_SEQUENCES

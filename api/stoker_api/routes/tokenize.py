@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from stoker_api.bodies import JsonRoute, json_response
-from stoker_api.callers import Asking
-from stoker_api.problems import documented
-from stoker_api.tokenizing import tokenized
+from stoker_api.auth.dependencies import Asking
+from stoker_api.http.bodies import JsonRoute, json_response
+from stoker_api.http.errors import documented
+from stoker_api.models.tokenize import tokenized
 from stoker_schemas.tokenize import Tokenized, TokenizeRequest
 
 router = APIRouter(prefix="/v1", tags=["models"], route_class=JsonRoute)

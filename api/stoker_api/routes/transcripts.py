@@ -4,8 +4,8 @@ import asyncio
 
 from fastapi import APIRouter, Response
 
-from stoker_api.callers import Reading
-from stoker_api.problems import documented
+from stoker_api.auth.dependencies import Reading
+from stoker_api.http.errors import documented
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.transcripts import MEDIA_TYPES, TranscriptFormat, render
 from stoker_schemas.whisper import WhisperResult

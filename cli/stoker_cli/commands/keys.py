@@ -62,8 +62,8 @@ def revoke(
 
 def _with_keys(config: Path | None, data: Path | None, action: Callable[["Keys"], Awaitable[T]]) -> T:
     settings = server_settings(config, data)
-    from stoker_store.database import Database
     from stoker_store.keys import Keys
+    from stoker_store.postgres.database import Database
     from stoker_store.store import required_url
 
     async def run() -> T:

@@ -51,7 +51,7 @@ def worker(
 ) -> None:
     """Run one worker. SIGTERM drains it, and a second one hands its jobs over at once."""
     settings = server_settings(config, data)
-    from stoker_workers.worker import serve
+    from stoker_workers.core.worker import serve
 
     if gpu_share:
         settings.models[model].engine.setdefault("gpu_memory_utilization", gpu_share)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker_schemas.config_loader import ConfigError
-from stoker_workers.reaper import Reaper
+from stoker_workers.core.reaper import Reaper
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from stoker_cli.stack.part import Part
 from stoker_cli.stack.placement import Place
 from stoker_schemas.config import Settings
 from stoker_schemas.hardware import default_gpu_gib, use_only
-from stoker_workers.reaper import Reaper
-from stoker_workers.worker import CANNOT_LOAD
+from stoker_workers.core.reaper import Reaper
+from stoker_workers.core.worker import CANNOT_LOAD
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import redis
 from stoker_cli.stack import programs
 from stoker_cli.stack.part import Part
 from stoker_schemas.config_loader import ConfigError
-from stoker_workers.reaper import Reaper
+from stoker_workers.core.reaper import Reaper
 
 
 def free_port(wanted: int = 0) -> int:

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from stoker_api.census import Census
+from stoker_api.models.fleet_view import Census
 from stoker_api.server import check_host
 from stoker_cli.stack.engine import ensure_engine
 from stoker_cli.stack.folder import DataFolder
@@ -22,10 +22,10 @@ from stoker_cli.stack.servers import Postgres, Redis, free_port
 from stoker_migrations import migrate
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
-from stoker_store.database import DatabaseUnavailable
-from stoker_store.process import listen
+from stoker_store.postgres.database import DatabaseUnavailable
+from stoker_store.runtime.process import listen
 from stoker_store.store import Store
-from stoker_workers.reaper import Reaper
+from stoker_workers.core.reaper import Reaper
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,66 @@
+"""OpenAI's transcriptions and translations."""
+
+import asyncio
+from collections.abc import Iterable
+
+from stoker_api.dialects.call import refused
+from stoker_api.dialects.openai.base import OpenAiCall
+from stoker_api.jobs.service import Desk
+from stoker_schemas.codec import Json
+from stoker_schemas.openai import AudioRequest
+from stoker_schemas.transcripts import MEDIA_TYPES, render
+from stoker_schemas.whisper import WhisperResult
+from stoker_store.jobs.rows import JobRow
+
+_SEGMENT = ("start", "end", "avg_logprob", "compression_ratio", "no_speech_prob", "temperature")
+_FRAMES_A_SECOND = 100
+
+
+class Audio(OpenAiCall):
+    names = {"file_id": "file", "initial_prompt": "prompt", "hotwords": "keywords"}
+    last_frame = "data: [DONE]\n\n"
+
+    def __init__(self, request: AudioRequest, file_id: str, task: str) -> None:
+        self.stream, self._format, self._task = request.stream, request.response_format, task
+        by_word = "word" in request.timestamp_granularities
+        if by_word and self._format in ("json", "text"):
+            raise refused("timestamp_granularities", "Word times need response_format verbose_json, srt or vtt.")
+        if self.stream and self._format not in ("json", "text"):
+            raise refused("stream", "Needs response_format json or text.")
+        given: Json = {"file_id": file_id, "task": task, "initial_prompt": request.prompt, "hotwords": request.keywords}
+        given |= {"word_timestamps": by_word or None, "temperature": request.temperature or None}
+        self.requests = [self.job_for(request, "whisper", given)]
+
+    async def answer(self, jobs: list[Json], desk: Desk) -> Json | tuple[str, str]:
+        result, format = jobs[0]["result"], self._format
+        if format == "text":
+            return result["text"] + "\n", MEDIA_TYPES["txt"]
+        if format == "srt" or format == "vtt":
+            text = await asyncio.to_thread(lambda: render(WhisperResult.model_validate(result), format))
+            return text, MEDIA_TYPES[format]
+        answer = {"text": result["text"], "usage": {"type": "duration", "seconds": result["duration"]}}
+        if format == "json":
+            return answer
+        language = "english" if self._task == "translate" else _name_of(result["language"], jobs[0]["model"], desk)
+        answer |= {"task": self._task, "language": language, "duration": result["duration"]}
+        answer["segments"] = [_segment(index, segment) for index, segment in enumerate(result["segments"])]
+        return answer if result.get("words") is None else answer | {"words": result["words"]}
+
+    def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
+        if delta["text"]:
+            yield {"type": "transcript.text.delta", "delta": delta["text"]}
+
+    def closing_frames(self, jobs: list[Json]) -> Iterable[Json]:
+        yield {"type": "transcript.text.done", "text": jobs[0]["result"]["text"]}
+
+
+def _segment(index: int, segment: Json) -> Json:
+    place = {"id": index, "seek": round(segment["start"] * _FRAMES_A_SECOND)}
+    # With the space that OpenAI leaves, so that programs can join segments as they are.
+    return place | {"text": f" {segment['text']}", "tokens": segment["token_ids"]} | {k: segment[k] for k in _SEGMENT}
+
+
+def _name_of(code: str | None, model: str, desk: Desk) -> str:
+    known = desk.census.models.get(model)
+    names = getattr(known and known.limits, "languages", {}).get(code)
+    return str(names[0] if names else code or "")

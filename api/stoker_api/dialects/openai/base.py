@@ -1,0 +1,82 @@
+"""What OpenAI's calls share."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import ClassVar
+
+from stoker_api.dialects.call import Call, refused
+from stoker_schemas import __version__
+from stoker_schemas.codec import Json, well_formed
+from stoker_schemas.generation import MAX_SEQUENCES
+from stoker_schemas.openai import OpenAiRequest, TextRequest
+from stoker_schemas.requests import JobRequest
+from stoker_store.jobs.rows import JobRow
+
+FINISH_REASONS = {"length": "length", "eos": "stop", "stop": "stop", "tool_call": "tool_calls"}
+
+
+class OpenAiCall(Call):
+    def job_for(self, request: OpenAiRequest, kind: str, given: Json) -> JobRequest:
+        """The fields that OpenAI lacks are the job's own options."""
+        given, own = {name: value for name, value in given.items() if value is not None}, request.model_extra or {}
+        if clash := min(given.keys() & own.keys(), default=None):
+            raise refused(clash, f"Is set by {self.names.get(clash, 'this route')}.")
+        user = request.safety_identifier or request.user
+        metadata = request.metadata | ({"user": user} if user else {})
+        return self.job(kind, given | own, model=request.model, priority=request.priority, metadata=metadata)
+
+
+class TextCall(OpenAiCall):
+    last_frame = "data: [DONE]\n\n"
+    id_prefix: ClassVar[str]
+    objects: ClassVar[tuple[str, str]]
+    """The `object` of an answer, and of a chunk."""
+
+    def __init__(self, request: TextRequest) -> None:
+        self.stream, self._usage, own = request.stream, request.stream_options, request.model_extra or {}
+        self._head: Json | None = None
+        temperature = 0 if own.get("top_p") == 0 else request.temperature
+        if own.get("top_p") == 0:
+            del own["top_p"]
+        # Greedy outputs would all be equal, so one is written.
+        self._copies = request.n if temperature == 0 and 1 <= request.n <= MAX_SEQUENCES else 1
+        self.options: Json = {"temperature": temperature, "n": request.n // self._copies}
+        self.options["min_new_tokens"] = request.min_tokens
+        self.options["seed"] = None if request.seed is None else request.seed % 2**64
+        if request.stream and own.get("best_of", 1) != 1:
+            raise refused("best_of", "Cannot be streamed.")
+
+    def whole(self, jobs: list[Json], choices: list[Json]) -> Json:
+        head = self._header(jobs[0], self.objects[0])
+        return head | {"choices": [copy for choice in choices for copy in self._copied(choice)], "usage": _usage(jobs)}
+
+    def chunks(self, row: JobRow, choice: Json, result: Json) -> Iterable[Json]:
+        self._head = self._head or self._header(row.to_json(), self.objects[1])
+        so_far = _usage([{"result": result}]) if self._usage.continuous_usage_stats else None
+        for copy in self._copied(choice):
+            yield self._head | {"choices": [copy]} | ({"usage": so_far} if self._usage.include_usage else {})
+
+    def closing_frames(self, jobs: list[Json]) -> Iterable[Json]:
+        if self._usage.include_usage:
+            yield self._header(jobs[0], self.objects[1]) | {"choices": [], "usage": _usage(jobs)}
+
+    def _copied(self, choice: Json) -> list[Json]:
+        return [choice | {"index": choice["index"] + number} for number in range(self._copies)]
+
+    def _header(self, job: Json, name: str) -> Json:
+        identity = {"id": f"{self.id_prefix}-{job['id']}", "object": name, "created": created(job)}
+        return identity | {"model": job["model"], "system_fingerprint": f"stoker-{__version__}"}
+
+
+def created(job: Json) -> int:
+    return int(datetime.fromisoformat(job["created_at"]).timestamp())
+
+
+def utf_8(text: str) -> list[int] | None:
+    """None for an alternative that is only part of a character."""
+    return None if "\ufffd" in text else list(well_formed(text).encode())
+
+
+def _usage(jobs: list[Json]) -> Json:
+    read, written = (sum(job["result"]["usage"][name] for job in jobs) for name in ("prompt_tokens", "output_tokens"))
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

@@ -1,0 +1,153 @@
+"""OpenAI's chat completions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from stoker_api.dialects.call import refused
+from stoker_api.dialects.openai.base import FINISH_REASONS, TextCall, utf_8
+from stoker_api.dialects.tgi import structure
+from stoker_api.jobs.service import Desk
+from stoker_schemas.codec import Json
+from stoker_schemas.openai import ChatRequest, ResponseFormat
+from stoker_schemas.prompts import arguments_in
+from stoker_schemas.tgi import TgiGrammar
+from stoker_store.jobs.rows import JobRow
+
+# The SDK adds these to a message that it has parsed, which programs then send back.
+_ADDED_BY_CLIENTS = ("parsed", "parsed_arguments")
+
+
+class Chat(TextCall):
+    names = {
+        "max_new_tokens": "max_tokens",
+        "min_new_tokens": "min_tokens",
+        "logprobs": "top_logprobs",
+        "structured": "response_format",
+    }
+    id_prefix, objects = "chatcmpl", ("chat.completion", "chat.completion.chunk")
+
+    def __init__(self, request: ChatRequest) -> None:
+        super().__init__(request)
+        if request.top_logprobs and not request.logprobs:
+            raise refused("top_logprobs", "Needs logprobs to be true.")
+        own = request.model_extra or {}
+        if not own.get("tools") and own.get("tool_choice") == "none":
+            del own["tool_choice"]
+        if isinstance(name := own.get("tool_choice"), str) and name not in ("auto", "none", "required"):
+            # TGI's clients name the tool this way.
+            own["tool_choice"] = {"function": {"name": name}}
+        most = request.max_tokens if request.max_completion_tokens is None else request.max_completion_tokens
+        given = self.options | {
+            "messages": [_message(message) for message in request.messages],
+            "max_new_tokens": most,
+            "fill_context": most is None or None,
+            "logprobs": request.top_logprobs if request.logprobs else None,
+            "structured": _structure(request.response_format),
+        }
+        self.requests = [self.job_for(request, "generation", given)]
+        self._parallel, self._for_tgi = request.parallel_tool_calls, request.model == "tgi"
+        if self._for_tgi:
+            # Its client reads every frame as JSON.
+            self.last_frame = ""
+        self._opened: set[int | tuple[int, int]] = set()
+        """The choices, and the calls in them, that have been announced."""
+
+    async def answer(self, jobs: list[Json], desk: Desk) -> Json:
+        choices = []
+        for index, output in enumerate(jobs[0]["result"]["outputs"]):
+            calls = [{key: call[key] for key in ("id", "type", "function")} for call in self._calls(output)]
+            message = {"role": "assistant", "content": output["text"] or (None if calls else ""), "refusal": None}
+            message |= _reasoning(output) | ({"tool_calls": calls} if calls else {})
+            choices.append(_choice(index, output) | {"message": message})
+        return self.whole(jobs, choices)
+
+    def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
+        index = delta["index"]
+        news = _reasoning(delta) | ({"content": delta["text"]} if delta.get("text") else {})
+        if calls := [self._call_part(index, call) for call in self._calls(delta)]:
+            news["tool_calls"] = calls
+        if self._for_tgi:
+            # Its client needs these in every chunk, where OpenAI's would string the roles together.
+            news = {"role": "assistant", "content": "", "tool_calls": None} | news
+        elif self._is_new(index):
+            news = {"role": "assistant", "content": ""} | news
+        choice = _choice(index, delta)
+        if news or choice["finish_reason"] or choice["logprobs"]:
+            yield from self.chunks(row, choice | {"delta": news}, result)
+
+    def _calls(self, output: Json) -> list[Json]:
+        return [call for call in output.get("tool_calls") or [] if self._parallel or call["index"] == 0]
+
+    def _call_part(self, choice: int, call: Json) -> Json:
+        if self._is_new((choice, call["index"])):
+            return call
+        return {"index": call["index"], "function": {"arguments": call["function"]["arguments"]}}
+
+    def _is_new(self, part: int | tuple[int, int]) -> bool:
+        new = part not in self._opened
+        self._opened.add(part)
+        return new
+
+
+def _message(given: Json) -> Json:
+    message: Json = _without_blanks(given)
+    if message.get("role") == "developer":
+        message["role"] = "system"
+    if "reasoning_content" in message:
+        message["reasoning"] = message.pop("reasoning_content")
+    if isinstance(message.get("content"), list):
+        message["content"] = [_part(part) for part in message["content"]]
+    if isinstance(message.get("tool_calls"), list):
+        message["tool_calls"] = [_earlier_call(_without_blanks(call)) for call in message["tool_calls"]]
+    return {"content": ""} | message if message.get("role") in ("assistant", "tool") else message
+
+
+def _earlier_call(call: Any) -> Any:
+    """Agents send a call back with an error even when its arguments were cut off, and templates need an object."""
+    match call:
+        case {"function": {"arguments": str(arguments)} as function} if arguments_in(arguments) is None:
+            return call | {"function": function | {"arguments": {"invalid_json": arguments}}}
+    return call
+
+
+def _without_blanks(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    kept = {name: value for name, value in given.items() if value not in (None, []) and name not in _ADDED_BY_CLIENTS}
+    return kept | {"function": _without_blanks(kept["function"])} if "function" in kept else kept
+
+
+def _part(part: Any) -> Any:
+    match part:
+        case {"type": "image_url", "image_url": {"url": url}} | {"type": "image_url", "image_url": url}:
+            return {"type": "image", "url": url}
+        case {"type": "file", "file": {"file_id": file_id}}:
+            return {"type": "image", "file_id": file_id}
+    return part
+
+
+def _structure(asked: ResponseFormat | None) -> Json | None:
+    if asked is None or asked.type == "text":
+        return None
+    if asked.value is not None:
+        kind = "json" if asked.type == "json_object" else asked.type
+        return structure(TgiGrammar(type=kind, value=asked.value), "response_format")
+    if asked.type == "json_object":
+        return {"json_schema": {"type": "object"}}
+    if "schema" not in asked.json_schema:
+        raise refused("response_format.json_schema.schema", "Field required.")
+    return {"json_schema": asked.json_schema["schema"]}
+
+
+def _choice(index: int, output: Json) -> Json:
+    scored = [_scored(token) | {"top_logprobs": list(map(_scored, token["top"]))} for token in output.get("tokens", [])]
+    reason = FINISH_REASONS.get(output.get("finish_reason", ""))
+    return {"index": index, "logprobs": {"content": scored} if scored else None, "finish_reason": reason}
+
+
+def _scored(token: Json) -> Json:
+    return {"token": token["text"], "logprob": token["logprob"], "bytes": utf_8(token["text"])}
+
+
+def _reasoning(output: Json) -> Json:
+    return dict.fromkeys(("reasoning", "reasoning_content"), output["reasoning"]) if output.get("reasoning") else {}

@@ -1,0 +1,85 @@
+"""OpenAI's plain completions."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from stoker_api.dialects.call import refused
+from stoker_api.dialects.openai.base import FINISH_REASONS, TextCall
+from stoker_api.jobs.service import Desk
+from stoker_schemas.codec import Json
+from stoker_schemas.openai import MAX_PROMPTS, CompletionRequest
+from stoker_store.jobs.rows import JobRow
+
+_DEFAULT_TOKENS = 16
+
+
+class Completions(TextCall):
+    names = {
+        "max_new_tokens": "max_tokens",
+        "min_new_tokens": "min_tokens",
+        "token_ids": "prompt",
+        "prompt_logprobs": "logprobs",
+    }
+    id_prefix, objects = "cmpl", ("text_completion", "text_completion")
+
+    def __init__(self, request: CompletionRequest) -> None:
+        super().__init__(request)
+        asked = request.prompt
+        prompts = [asked] if isinstance(asked, str) or isinstance(asked[0], int) else asked
+        if len(prompts) > MAX_PROMPTS:
+            raise refused("prompt", f"May hold {MAX_PROMPTS} prompts (got {len(prompts)}).")
+        logprobs = None if request.logprobs is False else request.logprobs
+        # To score a prompt, the engine has to write one token, which is then left out.
+        self._only_scores = request.max_tokens == 0 and request.echo and logprobs is not None and not request.stream
+        given = self.options | {
+            "max_new_tokens": _DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens + self._only_scores,
+            "echo": request.echo or None,
+            "logprobs": logprobs,
+            "prompt_logprobs": logprobs if request.echo else None,
+        }
+        self.requests = [
+            self.job_for(request, "generation", given | {"prompt" if isinstance(prompt, str) else "token_ids": prompt})
+            for prompt in prompts
+        ]
+        self._n, self._scored = request.n, logprobs is not None
+        self._offsets: Counter[int] = Counter()
+
+    async def answer(self, jobs: list[Json], desk: Desk) -> Json:
+        for job in jobs if self._only_scores else ():
+            result = job["result"]
+            text = job["input"].get("prompt") or "".join(token["text"] for token in result["prompt_tokens"])
+            result["outputs"] = [{"text": text, "finish_reason": "length"}] * len(result["outputs"])
+            result["usage"]["output_tokens"] = 0
+        results = enumerate(job["result"] for job in jobs)
+        choices = [
+            self._choice(nth, output | {"index": index}, result)
+            for nth, result in results
+            for index, output in enumerate(result["outputs"])
+        ]
+        return self.whole(jobs, choices)
+
+    def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
+        return self.chunks(row, self._choice(nth, delta, result), result)
+
+    def _choice(self, nth: int, output: Json, result: Json) -> Json:
+        index, reason = nth * self._n + output["index"], FINISH_REASONS.get(output.get("finish_reason", ""))
+        choice = {"index": index, "text": output.get("text", ""), "logprobs": None, "finish_reason": reason}
+        if self._scored:
+            echoed = [] if index in self._offsets else result.get("prompt_tokens") or []
+            choice["logprobs"] = self._logprobs(index, [*echoed, *output.get("tokens", [])])
+        return choice
+
+    def _logprobs(self, index: int, tokens: list[Json]) -> Json:
+        offsets = []
+        for token in tokens:
+            offsets.append(self._offsets[index])
+            self._offsets[index] += len(token["text"])
+        return {
+            "tokens": [token["text"] for token in tokens],
+            "token_logprobs": [token["logprob"] for token in tokens],
+            "top_logprobs": [
+                None if token["logprob"] is None else {one["text"]: one["logprob"] for one in [*token["top"], token]}
+                for token in tokens
+            ],
+            "text_offset": offsets,
+        }

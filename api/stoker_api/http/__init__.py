@@ -1,0 +1,1 @@
+"""Reads requests within the stated limits, and writes errors."""

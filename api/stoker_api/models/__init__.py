@@ -1,0 +1,1 @@
+"""The configured models, and the workers that serve them."""

@@ -1,0 +1,139 @@
+"""The configured models: which one a job means, and whether that one can take it."""
+
+import asyncio
+import json
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from stoker_api.models.fleet_view import Census
+from stoker_schemas.base import quoted, suggestion
+from stoker_schemas.chat_template import ChatTemplate
+from stoker_schemas.codec import well_formed
+from stoker_schemas.config import Settings
+from stoker_schemas.errors import Code, Failure
+from stoker_schemas.facts import ModelLimits
+from stoker_schemas.fleet import Model
+from stoker_schemas.inputs import JobInput
+from stoker_schemas.kinds import KINDS, Task
+from stoker_schemas.model_config import AUTO
+from stoker_store.fleet import Fleet, ModelRow
+
+# Counting stops at this many characters per token of context. What it lets through, the worker judges.
+_CHARACTERS_PER_TOKEN = 16
+# What clients of TGI and of OpenAI send when they mean whichever model there is.
+_STAND_INS: dict[str, Task] = {"tgi": "text", "dummy": "text", "whisper-1": "whisper"}
+
+
+class Tokenizer(NamedTuple):
+    backend: Any
+    template: ChatTemplate | None
+
+
+class Catalog:
+    def __init__(self, settings: Settings, census: Census, fleet: Fleet) -> None:
+        self._models, self._census, self._fleet = settings.models, census, fleet
+        self._defaults = {config.task: name for name, config in reversed(settings.models.items())}
+        self._names = {config.source: name for name, config in reversed(settings.models.items())}
+        for name, config in settings.models.items():
+            self._names |= dict.fromkeys([name, *config.aliases], name)
+        self._stand_ins = {name: self._defaults[task] for name, task in _STAND_INS.items() if task in self._defaults}
+        self._tokenizers: dict[str, tuple[datetime | None, Tokenizer | None]] = {}
+        self._loading = asyncio.Lock()
+
+    def canonical(self, name: str) -> str:
+        return self._named(name) or name
+
+    def resolve(self, kind: str, given: str | None) -> str:
+        task = KINDS[kind].task
+        if given is None:
+            if task not in self._defaults:
+                raise Failure(Code.MODEL_NOT_FOUND, f"No model with task {task!r} is configured.", "kind")
+            return self._defaults[task]
+        if (name := self._named(given) or self._stand_ins.get(given)) is None:
+            known = f"Configured: {', '.join(self._models)}.{suggestion(given, self._names)}"
+            raise Failure(Code.MODEL_NOT_FOUND, f"model: There is no model {quoted(given)}. {known}", "model")
+        if (its := self._models[name].task) != task:
+            reason = f"model: {kind} jobs need a model with task {task!r}, and {name!r} has {its!r}."
+            raise Failure(Code.UNSUPPORTED, reason, "model")
+        return name
+
+    async def check(self, name: str, given: JobInput) -> None:
+        """Refuse now what a worker would refuse later. Nothing is known before the model's first load."""
+        known = self._known(name)
+        if known is None or known.limits is None:
+            return
+        given.check(known.limits)
+        texts = given.prompt_texts()
+        try:
+            # No token is shorter than a byte, so most prompts need no counting.
+            given.check_length(sum(len(text.encode(errors="replace")) for text in texts), known.limits)
+        except Failure:
+            given.check_length(await self._count(known, known.limits, texts), known.limits)
+
+    async def tokenizer(self, given: str | None) -> tuple[str, ModelLimits, Tokenizer]:
+        """The name, limits and tokenizer of a text or embedding model."""
+        config = self._models.get(self.canonical(given or ""))
+        name = self.resolve("embed" if config and config.task == "embed" else "generation", given)
+        known, limits = await self.loaded(name)
+        if (tokenizer := await self._tokenizer(known)) is None:
+            raise Failure(Code.UNSUPPORTED, f"model: The runner of {name!r} has stored no tokenizer.", "model")
+        return name, limits, tokenizer
+
+    async def loaded(self, name: str) -> tuple[ModelRow, ModelLimits]:
+        if not ((known := self._known(name)) and known.limits):
+            await self._census.refresh()
+        if not ((known := self._known(name)) and known.limits):
+            raise Failure(Code.MODEL_UNAVAILABLE, f"No worker has loaded {name!r} yet, so this is not known.")
+        return known, known.limits
+
+    def describe(self) -> list[Model]:
+        return [
+            Model(
+                id=name,
+                created=int(known.loaded_at.timestamp()) if known and known.loaded_at else 0,
+                task=config.task,
+                kinds=[kind.name for kind in KINDS.values() if kind.task == config.task],
+                source=(known or config).source,
+                root=(known or config).source,
+                aliases=config.aliases,
+                default=self._defaults[config.task] == name,
+                revision=known.revision if known else None,
+                limits=known.limits if known else None,
+            )
+            for name, config in self._models.items()
+            for known in [self._known(name)]
+        ]
+
+    def _named(self, name: str) -> str | None:
+        """By its name, an alias or its source, which for `auto` only a worker knows."""
+        if name in self._names:
+            return self._names[name]
+        return next((model for model in self._models if (known := self._known(model)) and known.source == name), None)
+
+    def _known(self, name: str) -> ModelRow | None:
+        known = self._census.models.get(name)
+        return known if known and self._models[name].source in (known.source, AUTO) else None
+
+    async def _tokenizer(self, model: ModelRow) -> Tokenizer | None:
+        async with self._loading:
+            # The revision alone would miss a change of the config's chat template.
+            if model.name not in self._tokenizers or self._tokenizers[model.name][0] != model.loaded_at:
+                stored = await self._fleet.tokenizer(model.name)
+                loaded = await asyncio.to_thread(_load_tokenizer, stored) if stored else None
+                self._tokenizers[model.name] = model.loaded_at, loaded
+        return self._tokenizers[model.name][1]
+
+    async def _count(self, model: ModelRow, limits: ModelLimits, texts: list[str]) -> int:
+        if (tokenizer := await self._tokenizer(model)) is None:
+            return 0
+        text = well_formed("".join(texts)[: (limits.context_length or 0) * _CHARACTERS_PER_TOKEN])
+        encoded = await asyncio.to_thread(tokenizer.backend.encode_batch_fast, [text], add_special_tokens=False)
+        return len(encoded[0])
+
+
+def _load_tokenizer(stored: str) -> Tokenizer:
+    import tokenizers
+
+    fields = json.loads(stored)
+    template = fields.pop("chat_template", None)
+    return Tokenizer(tokenizers.Tokenizer.from_str(json.dumps(fields)), template and ChatTemplate(**template))

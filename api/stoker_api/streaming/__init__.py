@@ -1,0 +1,1 @@
+"""Takes each job's events to the clients that follow it."""

@@ -1,0 +1,132 @@
+"""One Redis subscription for the process, fanned out to bounded queues, one for each thing a client follows."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from stoker_store.redis.entries import Entry
+from stoker_store.store import Store
+
+
+@dataclass(slots=True, eq=False)
+class Budget:
+    """The bytes of events that one client may still leave unread."""
+
+    left: int
+    hang_up: Callable[[], object] | None = None
+    """For a connection that would outlive its streams."""
+
+
+class Watch:
+    """Events that wait for a client. Those that do not fit are dropped, and `stale` says so."""
+
+    __slots__ = ("_entries", "_size", "_waiter", "budget", "closed", "cursor", "key", "stale", "statuses_only")
+
+    def __init__(self, key: str, budget: Budget, statuses_only: bool) -> None:
+        self.key, self.statuses_only, self.budget = key, statuses_only, budget
+        self.cursor = 0
+        """The seq that the client has reached."""
+        self.stale = False
+        """Events may have been missed."""
+        self.closed = False
+        self._entries: list[Entry] = []
+        self._size = 0
+        self._waiter: asyncio.Future[None] | None = None
+
+    def put(self, entry: Entry) -> None:
+        if self.statuses_only and entry.type in ("progress", "snapshot"):
+            return
+        # One event is always let in, or a large one could never be delivered live.
+        if self.budget.left > 0:
+            self._entries.append(entry)
+            self._size += len(entry.json)
+            self.budget.left -= len(entry.json)
+        else:
+            self.stale = True
+        self.wake()
+
+    def wake(self, stale: bool = False) -> None:
+        self.stale |= stale
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def take(self) -> list[Entry]:
+        """What has arrived. Empty when the wait ended for another reason."""
+        if not (self._entries or self.stale or self.closed):
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        return self.drain()
+
+    def drain(self) -> list[Entry]:
+        entries, self._entries = self._entries, []
+        self.budget.left += self._size
+        self._size = 0
+        return entries
+
+
+class Hub:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._jobs: defaultdict[str, set[Watch]] = defaultdict(set)
+        self._tenants: defaultdict[str, set[Watch]] = defaultdict(set)
+        self._closed = False
+
+    def watch(self, job_id: str, budget: Budget, statuses_only: bool = False) -> Watch:
+        return self._add(self._jobs, Watch(job_id, budget, statuses_only))
+
+    def watch_tenant(self, tenant: str, budget: Budget) -> Watch:
+        return self._add(self._tenants, Watch(tenant, budget, statuses_only=True))
+
+    def forget(self, watch: Watch) -> None:
+        watch.drain()
+        for index in (self._jobs, self._tenants):
+            if watch in (watches := index.get(watch.key, set())):
+                watches.remove(watch)
+                if not watches:
+                    del index[watch.key]
+
+    async def listen(self) -> None:
+        await self._store.events.listen(self._deliver, self._after_gap)
+
+    async def check_postgres(self) -> None:
+        """Find what was committed and never published, as when a worker dies between the two."""
+        if asked := list(self._jobs):
+            latest = await self._store.queries.latest_seqs(asked)
+            for job_id in asked:
+                for watch in self._jobs.get(job_id, ()):
+                    if job_id not in latest or latest[job_id] > watch.cursor:
+                        watch.wake(stale=True)
+
+    async def ping(self) -> None:
+        """Wake every stream, so that an idle one can show its client that it is alive."""
+        for watch in self._all():
+            watch.wake()
+
+    def close(self, clients: set[Budget] | None = None) -> None:
+        """Send these clients away, or else all of them, to reconnect to another replica."""
+        self._closed |= clients is None
+        for watch in self._all():
+            if clients is None or watch.budget in clients:
+                watch.closed = True
+                watch.wake()
+
+    def _add(self, index: defaultdict[str, set[Watch]], watch: Watch) -> Watch:
+        watch.closed = self._closed
+        index[watch.key].add(watch)
+        return watch
+
+    def _all(self) -> Iterator[Watch]:
+        for watches in (*self._jobs.values(), *self._tenants.values()):
+            yield from watches
+
+    def _deliver(self, lines: list[str]) -> None:
+        for line in lines:
+            if self._tenants or line[: line.index(" ")] in self._jobs:
+                entry = Entry.parse(line)
+                for watch in (*self._jobs.get(entry.job_id, ()), *self._tenants.get(entry.tenant, ())):
+                    watch.put(entry)
+
+    def _after_gap(self) -> None:
+        for watch in self._all():
+            watch.wake(stale=True)

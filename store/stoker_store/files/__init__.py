@@ -1,0 +1,1 @@
+"""Uploads and outputs: their records, and their bytes."""

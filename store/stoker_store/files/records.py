@@ -1,0 +1,164 @@
+"""Uploads and outputs: who owns each, which jobs need it, and when it goes.
+
+A row comes before its bytes and goes after them, so that no death leaves bytes that nothing points to. In between,
+`live_id` says that the file can be used. Jobs pin that column with a foreign key, which settles every race between
+a submit and a delete.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import exc, select, text
+
+from stoker_schemas.base import quoted
+from stoker_schemas.codec import storable
+from stoker_schemas.config import Settings
+from stoker_schemas.errors import Code, Failure
+from stoker_store.files.blobs import Blobs
+from stoker_store.jobs.rows import JobRow, is_id, new_id
+from stoker_store.postgres.database import Database
+from stoker_store.postgres.tables import files, secrets
+
+
+class FileRow(NamedTuple):
+    id: str
+    tenant: str
+    filename: str
+    content_type: str
+    purpose: str
+    bytes: int
+    job_id: str | None
+    created_at: datetime
+
+
+_COLUMNS = ", ".join(FileRow._fields)
+_BEGIN = text("INSERT INTO files (id, tenant, retained_until) VALUES (:id, :tenant, now() + interval '1 day')")
+# An output has no time of its own: it stays for as long as its job does.
+_PUBLISH = text(f"""
+    UPDATE files SET live_id = id, filename = :filename, content_type = :content_type, purpose = :purpose,
+        bytes = :bytes, job_id = CAST(:job_id AS text), retained_until = now() + make_interval(secs => :retention)
+    WHERE id = :id AND (CAST(:job_id AS text) IS NULL OR EXISTS (
+        SELECT FROM jobs WHERE id = CAST(:job_id AS text) AND epoch = :epoch FOR KEY SHARE))
+    RETURNING {_COLUMNS}
+""")
+_UNPIN_ENDED = text(
+    "DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL"
+)
+_WITHDRAW = text("UPDATE files SET live_id = NULL, job_id = NULL, retained_until = now() WHERE id = :id")
+_WITHDRAW_UNUSED = text("""
+    UPDATE files SET live_id = NULL WHERE id = ANY(ARRAY(
+        SELECT id FROM files WHERE job_id IS NULL AND retained_until <= now()
+            AND NOT EXISTS (SELECT FROM file_pins WHERE file_id = files.id)
+            AND NOT EXISTS (SELECT FROM batches WHERE pinned_id = files.id)
+        ORDER BY retained_until LIMIT :limit FOR UPDATE SKIP LOCKED))
+    RETURNING id
+""")
+_FORGET = text("DELETE FROM files WHERE id = :id")
+
+
+class Draft(NamedTuple):
+    """Bytes that are stored, and that nobody can use yet."""
+
+    id: str
+    bytes: int
+
+
+class Files:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._fetch, self._retention = database.fetch, settings.retention_seconds
+        self.blobs = Blobs(settings.files_url)
+
+    async def write(self, tenant: str, content: bytes | AsyncIterator[bytes]) -> Draft:
+        """A draft that is neither published nor deleted is swept after a day."""
+        await self._fetch(_BEGIN, id=(file_id := new_id("file")), tenant=tenant)
+        try:
+            return Draft(
+                file_id, await self.blobs.write(file_id, _whole(content) if isinstance(content, bytes) else content)
+            )
+        except Exception:
+            with contextlib.suppress(Failure):
+                await self._erase(file_id)
+            raise
+
+    async def publish(
+        self, draft: Draft, filename: str, content_type: str, purpose: str, made_by: JobRow | None = None
+    ) -> FileRow:
+        found = await self._fetch(
+            _PUBLISH,
+            **draft._asdict(),
+            filename=storable(filename, 255),
+            content_type=content_type,
+            purpose=purpose,
+            job_id=made_by and made_by.id,
+            epoch=made_by.epoch if made_by else 0,
+            retention=0 if made_by else self._retention,
+        )
+        if not found:
+            await self._erase(draft.id)
+            raise Failure(Code.WORKER_LOST, "The job has moved on, so this attempt can store nothing.")
+        return FileRow(*found[0])
+
+    async def find(self, tenant: str | None, file_id: str, option: str | None = None) -> FileRow:
+        """With no tenant, anybody's. `option` is the field that named the file."""
+        query = select(*files.c[FileRow._fields]).where(files.c.live_id == file_id)
+        found = await self._fetch(query) if is_id("file", file_id) else ()
+        if not found or tenant not in (None, found[0].tenant):
+            where = f"{option}: " if option else ""
+            raise Failure(Code.FILE_NOT_FOUND, f"{where}There is no file {quoted(file_id)}.", option)
+        return FileRow(*found[0])
+
+    async def page(
+        self,
+        tenant: str,
+        purpose: str | None,
+        after: str | None,
+        limit: int,
+        rising: bool,
+    ) -> list[FileRow]:
+        key = files.c.live_id
+        # "~" sorts after every id.
+        past, order = (key > (after or ""), key.asc()) if rising else (key < (after or "~"), key.desc())
+        query = select(*files.c[FileRow._fields]).where(files.c.tenant == tenant, past)
+        query = query.where(files.c.purpose == purpose) if purpose else query
+        return [FileRow(*row) for row in await self._fetch(query.order_by(order).limit(limit))]
+
+    async def delete(self, file_id: str) -> None:
+        await self._fetch(_UNPIN_ENDED, id=file_id)
+        try:
+            await self._fetch(_WITHDRAW, id=file_id)
+        except exc.IntegrityError:
+            message = f"A job or a batch that has not ended needs {file_id}. Cancel it or wait for it."
+            raise Failure(Code.FILE_IN_USE, message) from None
+        # It is gone for every reader, and the next sweep would finish this.
+        with contextlib.suppress(Failure):
+            await self._erase(file_id)
+
+    async def discard(self, ids: Iterable[str]) -> None:
+        """Best effort. A file that a job names after all is kept by its pin, and the rest are swept in time."""
+        for file_id in ids:
+            with contextlib.suppress(Failure):
+                await self.delete(file_id)
+
+    async def sweep(self, limit: int) -> int:
+        """Erase files whose time is up and that no job made or names."""
+        try:
+            due = await self._fetch(_WITHDRAW_UNUSED, limit=limit)
+        except exc.IntegrityError:
+            # A submit pinned one just now.
+            return 0
+        for row in due:
+            await self._erase(row.id)
+        return len(due)
+
+    async def signing_key(self) -> bytes:
+        return str((await self._fetch(select(secrets.c.value).where(secrets.c.name == "urls")))[0][0]).encode()
+
+    async def _erase(self, file_id: str) -> None:
+        await self.blobs.erase(file_id)
+        await self._fetch(_FORGET, id=file_id)
+
+
+async def _whole(content: bytes) -> AsyncIterator[bytes]:
+    yield content

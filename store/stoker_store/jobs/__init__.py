@@ -1,0 +1,1 @@
+"""A job's row: how it is read, ordered and changed."""

@@ -1,0 +1,123 @@
+"""Every change of a job's state."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from psycopg.errors import ForeignKeyViolation
+from sqlalchemy import exc
+
+from stoker_schemas.codec import dumps
+from stoker_schemas.config import Settings
+from stoker_schemas.errors import Code, Failure
+from stoker_schemas.kinds import KINDS
+from stoker_store.jobs import order
+from stoker_store.jobs.rows import JobRow
+from stoker_store.jobs.transitions import statements
+from stoker_store.jobs.transitions.values import Claim, NewJob, Partial, Reason
+from stoker_store.postgres.database import Database
+
+__all__ = ["Claim", "NewJob", "Partial", "Reason", "Transitions"]
+
+_SLOWEST_BYTES_PER_SECOND = 500_000
+
+
+class Transitions:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._fetch, self._timeout, self._settings = database.fetch, database.timeout, settings
+        self._claimable = order.parameters(settings)
+
+    async def submit(self, jobs: list[NewJob]) -> list[JobRow | None]:
+        """Each job's row, or None where its idempotency key is taken."""
+        try:
+            stored = {row.id: row for row in _rows(await self._fetch(statements.SUBMIT, jobs=dumps(jobs)))}
+        except exc.IntegrityError as error:
+            if isinstance(error.orig, ForeignKeyViolation):
+                raise Failure(Code.FILE_NOT_FOUND, "A file that the job names has just been deleted.") from None
+            raise
+        return [stored.get(job.id) for job in jobs]
+
+    async def claim(self, model: str, worker: str, revision: str, count: int, suspects: int = 1) -> list[Claim]:
+        """Take the pool's best `count` jobs, of which at most `suspects` are suspects."""
+        found = await self._fetch(
+            statements.CLAIM,
+            model=model,
+            worker=worker,
+            revision=revision,
+            count=count,
+            suspects=suspects,
+            **self._claimable,
+            lease=self._settings.lease_seconds,
+        )
+        claims = [Claim(JobRow(*row[:-1]), row[-1]) for row in found]
+        return sorted(claims, key=lambda claim: (-claim.row.priority, claim.row.created_at, claim.row.id))
+
+    async def renew(self, held: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Reason | None]:
+        """Extend these (id, epoch) leases. Says which are still held, and why each must stop, if it must."""
+        jobs = dumps([{"id": job_id, "epoch": epoch} for job_id, epoch in held])
+        found = await self._fetch(statements.RENEW, jobs=jobs, lease=self._settings.lease_seconds)
+        return {(job_id, epoch): stop and Reason(stop) for job_id, epoch, stop in found}
+
+    async def checkpoint(self, partials: list[Partial]) -> list[bool]:
+        stored = {row.id for row in await self._fetch(statements.CHECKPOINT, **self._carrying(partials))}
+        return [partial.id in stored for partial in partials]
+
+    async def settle(self, partials: list[Partial]) -> list[JobRow | None]:
+        """End each attempt for its `reason`. None where the epoch has moved on."""
+        found = await self._fetch(
+            statements.SETTLE,
+            **self._carrying(partials),
+            max_losses=self._settings.max_losses,
+            max_crashes=self._settings.max_crashes,
+            retention=self._settings.retention_seconds,
+        )
+        settled = {(row.id, row.epoch - 1): row for row in _rows(found)}
+        return [settled.get((partial.id, partial.epoch)) for partial in partials]
+
+    async def preempt(self, model: str, lowest: int) -> list[tuple[str, int]]:
+        """Flag running jobs to make way for claimable ones whose priority is above `lowest`. Gives (id, epoch)."""
+        resumable = [kind.name for kind in KINDS.values() if kind.resumable]
+        found = await self._fetch(
+            statements.PREEMPT, model=model, lowest=lowest, resumable=resumable, **self._claimable
+        )
+        return [(row.id, row.epoch) for row in found]
+
+    async def revoke(self, before: datetime, limit: int) -> list[JobRow]:
+        """Take over jobs whose lease had lapsed by `before`. The caller holds them until it settles them."""
+        return _rows(
+            await self._fetch(statements.REVOKE, before=before, limit=limit, lease=self._settings.lease_seconds)
+        )
+
+    async def cancel(self, ids: list[str]) -> list[JobRow]:
+        """End the queued jobs and flag the running ones. Returns those that this call changed."""
+        return _rows(await self._fetch(statements.CANCEL, ids=ids, retention=self._settings.retention_seconds))
+
+    async def expire(self, limit: int) -> list[JobRow]:
+        return _rows(await self._fetch(statements.EXPIRE, limit=limit, retention=self._settings.retention_seconds))
+
+    async def abandon(self, model: str, before: datetime, error: Failure, limit: int) -> list[JobRow]:
+        """Fail the pool's queued jobs that were submitted before a time."""
+        found = await self._fetch(
+            statements.ABANDON,
+            model=model,
+            before=before,
+            error=dumps(error.to_json()),
+            limit=limit,
+            retention=self._settings.retention_seconds,
+        )
+        return _rows(found)
+
+    async def delete(self, job_id: str) -> bool:
+        return bool(await self._fetch(statements.DELETE, id=job_id))
+
+    async def purge(self, limit: int) -> list[str]:
+        return [row.id for row in await self._fetch(statements.PURGE, limit=limit)]
+
+    def _carrying(self, partials: list[Partial]) -> dict[str, Any]:
+        """With a fixed timeout, a large enough result could never be stored."""
+        encoded = dumps(partials)
+        return {"partials": encoded, "timeout": self._timeout + len(encoded) / _SLOWEST_BYTES_PER_SECOND}
+
+
+def _rows(found: Sequence[Any]) -> list[JobRow]:
+    return [JobRow(*row) for row in found]

@@ -1,0 +1,1 @@
+"""The connection to Postgres, which holds all that matters, and its tables."""

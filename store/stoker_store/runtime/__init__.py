@@ -1,0 +1,1 @@
+"""What every server process needs: background loops, logs and traces."""

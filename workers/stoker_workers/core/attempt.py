@@ -1,0 +1,180 @@
+"""One claim of one job: what it has reported, what it still has to publish, and whether it must stop."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from stoker_schemas.codec import Json, dumps, storable
+from stoker_schemas.errors import Code, Failure
+from stoker_schemas.events import coalesce
+from stoker_schemas.inputs import JobInput
+from stoker_store.files.records import Files
+from stoker_store.jobs.rows import attempt_id
+from stoker_store.jobs.transitions import Claim, Reason
+from stoker_store.redis.entries import Entry, seq_of, snapshot_entry, status_entry
+from stoker_store.redis.event_log import Logged
+
+T = TypeVar("T")
+
+_FILE_STORE_TRIES = 60
+
+
+class Attempt:
+    """The runner sees this as its `Work`."""
+
+    input: JobInput
+
+    def __init__(
+        self, claim: Claim, lease_until: float, files: Files, on_news: Callable[["Attempt", bool], None]
+    ) -> None:
+        row = claim.row
+        self.row, self.seconds_left, self._files, self._on_news = row, claim.seconds_left, files, on_news
+        self.id, self.tenant, self.kind = attempt_id(row.id, row.epoch), row.tenant, row.kind
+        self.lease_until = lease_until
+        """On this process's clock, and a little before the database's lease ends."""
+        self.moved = False
+        """The runner has shown life since this was last cleared."""
+        self.running: asyncio.Task[Json | None] | None = None
+        self.stop_reason: Reason | None = None
+        self.error: Failure | None = None
+        self.outcome = Reason.LOST
+        """Why it ended, once that is stored."""
+        self.first_report_at: float | None = None
+        self.needs_snapshot = False
+        """Clients may hold something other than the row's result."""
+        self._opening: list[Logged] = []
+        self._updates: list[Json] = []
+        self._checkpoint: Json | None = None
+        self._counter = 1
+
+    @property
+    def result(self) -> Json | None:
+        return self.row.result
+
+    @property
+    def checkpoint(self) -> Json | None:
+        return self.row.checkpoint
+
+    def report(self, update: Json, checkpoint: Json | None = None) -> None:
+        self._updates.append(update)
+        if checkpoint is not None:
+            self._checkpoint = checkpoint
+        self.moved = True
+        self._on_news(self, self.first_report_at is None)
+        self.first_report_at = self.first_report_at or time.monotonic()
+
+    def alive(self) -> None:
+        self.moved = True
+
+    def warn(self, code: str, message: str) -> None:
+        self.row.warn({"code": code, "message": storable(message)})
+
+    def start_over(self, why: str | None = None) -> None:
+        if why and self.row.result:
+            self.warn("output_taken_back", why)
+        self.replace_result(None)
+        self.row.progress = None
+
+    @contextlib.asynccontextmanager
+    async def file(self, file_id: str) -> AsyncIterator[Path]:
+        async with contextlib.AsyncExitStack() as stack:
+            yield await self._patiently(lambda: stack.enter_async_context(self._files.blobs.local(file_id)))
+
+    async def save(self, content: bytes, filename: str, content_type: str) -> str:
+        draft = await self._patiently(lambda: self._files.write(self.tenant, content))
+        await self._patiently(lambda: self._files.publish(draft, filename, content_type, "assistants_output", self.row))
+        return draft.id
+
+    def replace_result(self, result: Json | None) -> None:
+        self._fold()
+        self.row.result, self.row.checkpoint = result, None
+        self.row.result_seq = self._next_seq()
+        self.needs_snapshot = True
+        self._on_news(self, True)
+
+    def open(self) -> None:
+        """Announce the attempt. A later one also tells clients what it goes on from."""
+        started = status_entry(self.row)
+        self._opening = [Logged(started)]
+        self.needs_snapshot = self.row.epoch > 1
+        self.row.result_seq = self._next_seq() if self.needs_snapshot else started.seq
+        self._on_news(self, True)
+
+    def stop(self, reason: Reason) -> None:
+        """The first reason counts, except that nothing outranks losing the job."""
+        first = self.stop_reason is None
+        if first or reason is Reason.LOST:
+            self.stop_reason = reason
+        if first and self.running:
+            self.running.cancel()
+
+    def fail(self, error: Failure) -> None:
+        self.error = self.error or error
+        self.stop(Reason.FAILED)
+
+    @property
+    def in_runner(self) -> bool:
+        return self.running is not None and not self.running.done()
+
+    @property
+    def may_publish(self) -> bool:
+        return self.stop_reason is not Reason.LOST and time.monotonic() < self.lease_until
+
+    def emit(self, publishing: bool) -> list[Logged]:
+        """Fold the updates into the row, and return the events that bring clients level with it."""
+        progress = self._fold()
+        if not publishing:
+            self.needs_snapshot |= progress is not None
+            return []
+        events, self._opening = self._opening, []
+        if self.needs_snapshot:
+            # A seq of its own, since the event that failed may have been logged after all.
+            self.needs_snapshot, self.row.result_seq = False, self._next_seq()
+            events.append(Logged(snapshot_entry(self.row), _encoded(self.row.checkpoint)))
+        elif progress:
+            events.append(progress)
+        return events
+
+    async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Wait out Postgres for as long as it takes, and the file store for a while. Neither is the engine's stall."""
+        failures = 0
+        while True:
+            running = asyncio.ensure_future(step())
+            try:
+                while not (await asyncio.wait([running], timeout=1))[0]:
+                    self.alive()
+                return running.result()
+            except Failure as failure:
+                failures += failure.code is Code.FILES_UNAVAILABLE
+                if failure.code.status != 503 or failures > _FILE_STORE_TRIES:
+                    raise
+            finally:
+                running.cancel()
+            self.alive()
+            await asyncio.sleep(1)
+
+    def _fold(self) -> Logged | None:
+        if not self._updates:
+            return None
+        row, updates, checkpoint = self.row, self._updates, self._checkpoint
+        self._updates, self._checkpoint = [], None
+        data = coalesce(updates)
+        if "progress" not in data:
+            # Clients count on it in every event, also in one that only closes the outputs or adds an image.
+            data = {"progress": row.progress, **data}
+        entry = Entry.of(row, self._next_seq(), row.result_seq, "progress", data)
+        row.advance(entry.seq, data)
+        if checkpoint is not None:
+            row.checkpoint = checkpoint
+        return Logged(entry, _encoded(checkpoint))
+
+    def _next_seq(self) -> int:
+        self._counter += 1
+        return seq_of(self.row.epoch, self._counter)
+
+
+def _encoded(checkpoint: Json | None) -> str:
+    return "" if checkpoint is None else dumps(checkpoint)

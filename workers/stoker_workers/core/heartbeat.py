@@ -1,0 +1,73 @@
+"""Renews leases from a thread and a connection of its own, so that a busy event loop cannot cost a job its lease."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import threading
+import time
+from dataclasses import replace
+
+from stoker_schemas.config import Settings
+from stoker_store.fleet import Fleet, WorkerRow
+from stoker_store.jobs.transitions import Reason, Transitions
+from stoker_store.postgres.database import Database, DatabaseUnavailable
+from stoker_store.runtime.loops import every
+from stoker_store.store import required_url
+from stoker_workers.core.attempt import Attempt
+
+log = logging.getLogger(__name__)
+
+
+class Heartbeat:
+    def __init__(self, settings: Settings, me: WorkerRow, attempts: dict[str, Attempt]) -> None:
+        self._settings, self._me, self._attempts = settings, me, attempts
+        self._main_loop = asyncio.get_running_loop()
+        self.drain_requested = asyncio.Event()
+        self._missed, self._stored_metrics = 0, ""
+        self._leaving = False
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="heartbeat", daemon=True)
+        self._thread.start()
+
+    def leave(self) -> None:
+        self._leaving = True
+        self._thread.join(timeout=2)
+
+    async def _run(self) -> None:
+        timeout = max(1, self._settings.lease_seconds / 3)
+        database = Database(required_url(self._settings, "database_url"), connections=1, timeout=timeout)
+        self._transitions, self._fleet = Transitions(database, self._settings), Fleet(database)
+        beating = asyncio.create_task(every(self._settings.tick_seconds, self._beat))
+        while not self._leaving:
+            await asyncio.sleep(0.1)
+        beating.cancel()
+        with contextlib.suppress(DatabaseUnavailable):
+            await self._fleet.report(self._me, lease_seconds=0)
+
+    async def _beat(self) -> None:
+        self._check_main_loop()
+        if attempts := list(self._attempts.values()):
+            lease_until = time.monotonic() + self._settings.lease_seconds
+            held = await self._transitions.renew([(attempt.row.id, attempt.row.epoch) for attempt in attempts])
+            for attempt in attempts:
+                stop = held.get((attempt.row.id, attempt.row.epoch), Reason.LOST)
+                attempt.lease_until = 0 if stop is Reason.LOST else lease_until
+                if stop:
+                    self._main_loop.call_soon_threadsafe(attempt.stop, stop)
+        me = replace(self._me, running=len(attempts))
+        metrics, me.metrics = me.metrics, "" if me.metrics == self._stored_metrics else me.metrics
+        if me.state == "ready" and me.running >= me.slots:
+            me.state = "busy"
+        if await self._fleet.report(me, self._settings.lease_seconds):
+            self._main_loop.call_soon_threadsafe(self.drain_requested.set)
+        self._stored_metrics = metrics
+
+    def _check_main_loop(self) -> None:
+        """Renewing for a loop that will never run again would leave its jobs hanging."""
+        # Beats are counted, not seconds: time that the whole process spent frozen says nothing about the loop.
+        self._missed += 1
+        self._main_loop.call_soon_threadsafe(setattr, self, "_missed", 0)
+        stall_seconds = self._settings.models[self._me.model].stall_seconds
+        if self._attempts and (self._missed - 1) * self._settings.tick_seconds > stall_seconds:
+            log.critical("The event loop is stuck for %g s. Exiting, so that its jobs run elsewhere.", stall_seconds)
+            os._exit(1)

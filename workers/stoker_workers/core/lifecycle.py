@@ -1,0 +1,199 @@
+"""A job's life in a worker: claim it, run it, settle it."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+
+from stoker_schemas.codec import Json
+from stoker_schemas.config import Settings
+from stoker_schemas.errors import Code, Failure
+from stoker_schemas.events import cut_short
+from stoker_schemas.kinds import KINDS
+from stoker_store.fleet import WorkerRow
+from stoker_store.jobs.rows import TAKEN_BACK, JobRow
+from stoker_store.jobs.transitions import Partial, Reason
+from stoker_store.postgres.database import DatabaseUnavailable
+from stoker_store.postgres.grouping import Grouper
+from stoker_store.runtime.logs import without_message
+from stoker_store.runtime.loops import until_stored
+from stoker_store.store import Store
+from stoker_workers.core.attempt import Attempt
+from stoker_workers.core.publisher import Publisher
+from stoker_workers.core.telemetry import Telemetry
+from stoker_workers.runner import EngineDead, Runner
+
+log = logging.getLogger(__name__)
+
+_REMEMBERED_NUDGES = 4096
+
+
+class Lifecycle:
+    def __init__(
+        self, store: Store, settings: Settings, me: WorkerRow, runner: Runner, attempts: dict[str, Attempt]
+    ) -> None:
+        self._store, self._settings, self._me, self._runner = store, settings, me, runner
+        self.attempts = attempts
+        self.publisher = Publisher(store)
+        self.telemetry = Telemetry(me, store.tracer)
+        self.crashed = asyncio.Event()
+        self.crash_cause = ""
+        self.closed = False
+        """No more claims."""
+        self._handing_back = False
+        self._tickets_in_hand = self._stalled_ticks = 0
+        self._claim = Grouper(self._claim_many)
+        self._settle = Grouper(self._settle_many, lambda partial: partial.size)
+        # A nudge can overtake the answer to the claim that it is about.
+        self._nudged: OrderedDict[str, None] = OrderedDict()
+
+    async def serve_ticket(self) -> None:
+        """Claim the pool's best job and see it to its end."""
+        self._tickets_in_hand += 1
+        try:
+            if attempt := await self._claim(None):
+                try:
+                    with self.telemetry.observing(attempt):
+                        await self._conclude(attempt, await self._run(attempt))
+                finally:
+                    del self.attempts[attempt.id]
+        except DatabaseUnavailable:
+            # The keeper sends another ticket. Holding this one keeps the slot from spinning meanwhile.
+            await asyncio.sleep(self._settings.tick_seconds)
+        finally:
+            self._tickets_in_hand -= 1
+
+    def on_nudge(self, ids: list[str]) -> None:
+        self._nudged.update(dict.fromkeys(ids))
+        for attempt in self.attempts.values():
+            if attempt.row.id in self._nudged:
+                attempt.stop(Reason.CANCELLED)
+            elif attempt.id in self._nudged:
+                attempt.stop(Reason.PREEMPTED)
+        while len(self._nudged) > _REMEMBERED_NUDGES:
+            self._nudged.popitem(last=False)
+
+    def hand_back(self) -> None:
+        """Stop every job, for another worker to go on with."""
+        self.closed = self._handing_back = True
+        for attempt in self.attempts.values():
+            attempt.stop(Reason.DRAINED)
+
+    def crash(self, cause: str) -> None:
+        """The engine is gone. A suspect that was running is charged, and the other jobs become suspects."""
+        if self.crashed.is_set():
+            return
+        self.crash_cause = cause
+        self.crashed.set()
+        # A signal to the whole process group stops the engine too, and that is no job's fault.
+        if not self.closed:
+            for attempt in self.attempts.values():
+                if attempt.running and attempt.stop_reason is None:
+                    attempt.error = Failure(Code.ENGINE_CRASHED, cause)
+                    attempt.stop(Reason.CRASHED if attempt.row.suspect else Reason.SUSPECTED)
+        self.hand_back()
+
+    def check_for_stall(self) -> None:
+        """Call once a tick. Ticks are counted, not seconds: time spent frozen is not the engine's fault."""
+        self._stalled_ticks += 1
+        if not any(attempt.in_runner for attempt in self.attempts.values()):
+            self._stalled_ticks = 0
+        for attempt in self.attempts.values():
+            if attempt.moved:
+                attempt.moved, self._stalled_ticks = False, 0
+        limit = self._settings.models[self._me.model].stall_seconds
+        if self._stalled_ticks * self._settings.tick_seconds > limit:
+            self.crash(f"The engine made no progress for {limit:g} s (stall_seconds).")
+
+    async def idle(self) -> None:
+        while self._tickets_in_hand:
+            await asyncio.sleep(0.01)
+
+    async def _claim_many(self, tickets: list[None]) -> list[Attempt | None]:
+        if self.closed:
+            self._store.tickets.send(self._me.model, len(tickets))
+            return [None] * len(tickets)
+        me, lease_until = self._me, time.monotonic() + self._settings.lease_seconds
+        suspects = 0 if any(attempt.row.suspect for attempt in self.attempts.values()) else 1
+        claims = await self._store.transitions.claim(me.model, me.id, me.model_revision or "", len(tickets), suspects)
+        attempts: list[Attempt | None] = []
+        for claim in claims:
+            attempt = Attempt(claim, lease_until, self._store.files, self.publisher.notice)
+            attempts.append(self.attempts.setdefault(attempt.id, attempt))
+        return attempts + [None] * (len(tickets) - len(claims))
+
+    async def _run(self, attempt: Attempt) -> Reason:
+        await self._open(attempt)
+        if attempt.stop_reason:
+            return attempt.stop_reason
+        running = attempt.running = asyncio.create_task(self._call_runner(attempt))
+        await asyncio.wait([running], timeout=attempt.seconds_left)
+        if not running.done():
+            attempt.stop(Reason.EXPIRED)
+            await asyncio.wait([running])
+        error = None if running.cancelled() else running.exception()
+        if isinstance(error, EngineDead):
+            self.crash(str(error))
+        elif error and attempt.stop_reason is None:
+            attempt.fail(_explain(attempt.row, error))
+        elif not (error or running.cancelled() or attempt.error):
+            if (result := running.result()) is not None:
+                attempt.replace_result(result)
+            # From here on, a crash of the engine is nothing to this job.
+            attempt.running, self._stalled_ticks = None, 0
+            return Reason.SUCCEEDED
+        elif attempt.stop_reason is None:
+            attempt.fail(Failure(Code.RUNNER_FAILED, "The runner cancelled itself."))
+        return attempt.stop_reason or Reason.DRAINED
+
+    async def _open(self, attempt: Attempt) -> None:
+        row = attempt.row
+        if row.stale:
+            # Redis was out of reach at the rescue, and may be back with the log.
+            await self._store.events.recover(row)
+            if row.stale:
+                row.warn(TAKEN_BACK)
+            row.stale = False
+        attempt.open()
+        if row.model_revision != self._me.model_revision:
+            attempt.start_over(f"The model changed from revision {row.model_revision}, so the job started over.")
+            row.model_revision = self._me.model_revision
+        if row.id in self._nudged:
+            attempt.stop(Reason.CANCELLED)
+        elif self._handing_back:
+            attempt.stop(Reason.DRAINED)
+
+    async def _call_runner(self, attempt: Attempt) -> Json | None:
+        attempt.input = KINDS[attempt.kind].input.model_validate(attempt.row.input)
+        return await self._runner.run(attempt)
+
+    async def _conclude(self, attempt: Attempt, reason: Reason) -> None:
+        row = attempt.row
+        await self.publisher.finish(attempt)
+        if reason in (Reason.CANCELLED, Reason.EXPIRED) and (closing := cut_short(row.result)):
+            attempt.report(closing)
+            await self.publisher.finish(attempt)
+        if attempt.stop_reason is Reason.LOST:
+            return
+        if reason is Reason.SUCCEEDED and row.result is None:
+            attempt.fail(Failure(Code.RUNNER_FAILED, "The runner made no result."))
+        if reason is Reason.SUCCEEDED and attempt.error:
+            reason = Reason.FAILED
+        partial = Partial.of(row, reason, attempt.error)
+        if await until_stored(lambda: self._settle(partial)):
+            attempt.outcome = reason
+        if row.suspect or self._settings.tenant(row.tenant).max_running:
+            # Tickets were spent in vain on the jobs that had to wait for this one.
+            self._store.tickets.send(row.model)
+
+    async def _settle_many(self, partials: list[Partial]) -> list[JobRow | None]:
+        rows = await self._store.transitions.settle(partials)
+        await self._store.announce([row for row in rows if row])
+        return rows
+
+
+def _explain(row: JobRow, error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    log.error("Job %s failed with %s", row.id, without_message(error), extra={"job_id": row.id})
+    return Failure(Code.RUNNER_FAILED, f"{type(error).__name__}: {error}")
