@@ -18,6 +18,7 @@ from stoker_api.routes import (
     files,
     fleet,
     jobs,
+    kinds,
     openai,
     sockets,
     sse,
@@ -52,7 +53,21 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (jobs, sse, sockets, files, transcripts, tokenize, access, fleet, batches, openai, tgi, console):
+    for module in (
+        jobs,
+        sse,
+        sockets,
+        files,
+        transcripts,
+        tokenize,
+        access,
+        fleet,
+        kinds,
+        batches,
+        openai,
+        tgi,
+        console,
+    ):
         app.include_router(module.router)
     errors.install(app)
     app.add_middleware(Gate)

@@ -30,7 +30,12 @@ class Service:
         tick, desk = self.settings.tick_seconds, self.desk
         self._tasks.start(desk.hub.listen())
         self._tasks.start(every(PING_SECONDS, desk.hub.ping))
-        for step in (desk.hub.check_postgres, desk.census.refresh, desk.census.count_long_backlog, self.check_keys):
+        for step in (
+            desk.hub.check_postgres,
+            desk.fleet_view.refresh,
+            desk.fleet_view.count_long_backlog,
+            self.check_keys,
+        ):
             self._tasks.start(every(tick, step))
         self._tasks.start(Foreman(desk).run())
         Keeper(self.store, self.settings).start(self._tasks)

@@ -69,6 +69,8 @@ class DayOfUsage(Answer):
     output_tokens: int
     run_seconds: float
     """How long they held slots."""
+    units: dict[str, float] = {}
+    """Work that is not counted in tokens, such as `audio_seconds` and `images`."""
 
 
 class UsageList(Answer):

@@ -1,12 +1,15 @@
 """The `beam` kind."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stoker_schemas.base import Answer, refuse
 from stoker_schemas.codec import Json
-from stoker_schemas.text import Output, TextInput, Usage
+from stoker_schemas.declarations import Kind
+from stoker_schemas.deltas import Deltas
+from stoker_schemas.progress import Replace, Update
+from stoker_schemas.text import Delta, Output, TextInput, Usage, tokens_spent
 
 EXAMPLE: Json = {
     "prompt": "The lighthouse keeper opened the door and",
@@ -70,3 +73,21 @@ class BeamResult(Answer):
     outputs: list[BeamOutput] = Field(default_factory=list)
     """Best first. While the job runs, these are its `num_beams` best beams."""
     usage: Usage = Usage()
+
+
+class BeamUpdate(Update):
+    beams: Annotated[list[BeamOutput] | None, Replace(into="outputs")] = None
+    """The best beams now."""
+    deltas: Annotated[list[Delta] | None, Deltas(into="outputs")] = None
+    """Only to close the beams of a job that was stopped."""
+
+
+KIND = Kind(
+    name="beam",
+    task="text",
+    input=BeamInput,
+    result=BeamResult,
+    update=BeamUpdate,
+    example=EXAMPLE,
+    cost_spent=tokens_spent,
+)

@@ -20,6 +20,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.default_models import default_models
 from stoker_schemas.errors import Failure, Model, describe, validated
 from stoker_schemas.hardware import default_gpu_gib
+from stoker_schemas.kinds import TASKS
 
 _SECRET = {"database_url", "redis_url", "admin_key", "webhook_secret"}
 
@@ -57,7 +58,8 @@ def load_settings(file: Path | None = None, **overrides: Any) -> Settings:
         settings.models = default_models(default_gpu_gib(settings.memory_gib))
     base = file.parent if file else Path.cwd()
     for model in settings.models.values():
-        model.source = _locate(model.source, base)
+        if not TASKS[model.task].source_is_code:
+            model.source = _locate(model.source, base)
         model.adapters = {name: _locate(source, base) for name, source in model.adapters.items()}
     if settings.files_url and "://" not in settings.files_url:
         settings.files_url = str((base / Path(settings.files_url).expanduser()).absolute())

@@ -5,7 +5,6 @@ All are ungated and may be used commercially. Those of one card fit it together,
 
 from typing import Any
 
-from stoker_schemas.kinds import Task
 from stoker_schemas.model_config import AUTO, ModelConfig
 
 # The least GiB that CUDA has on cards that are sold as 12, 16, 24, 40 and 80 GB.
@@ -67,4 +66,4 @@ def _embed(gpu_gib: float) -> dict[str, Any]:
     return {"source": "sentence-transformers/all-MiniLM-L6-v2"}
 
 
-_BY_TASK: dict[Task, Any] = {"text": _text, "whisper": _whisper, "image": _image, "embed": _embed}
+_BY_TASK: dict[str, Any] = {"text": _text, "whisper": _whisper, "image": _image, "embed": _embed}

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from stoker_schemas.base import Answer
 from stoker_schemas.codec import Json
+from stoker_schemas.declarations import Kind, TaskSpec
 from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.inputs import JobInput
@@ -29,6 +30,9 @@ class EmbedInput(JobInput):
     def cost(self, file_bytes: int) -> float:
         return sum(len(text) + 1 for text in self.texts)
 
+    def result_size(self) -> int:
+        return len(self.texts)
+
     def check(self, limits: ModelLimits) -> None:
         if limits.dimensions and len(self.texts) > (most := MAX_NUMBERS // limits.dimensions):
             reason = f"With {limits.dimensions} dimensions, a job takes at most {most} (got {len(self.texts)})."
@@ -51,3 +55,13 @@ class EmbedResult(Answer):
     embeddings: list[list[float]] = Field(default_factory=list)
     """One for each text, in order."""
     usage: Usage = Usage()
+
+
+KIND = Kind(name="embed", task="embed", input=EmbedInput, result=EmbedResult, example=EXAMPLE, resumable=False)
+TASK = TaskSpec(
+    name="embed",
+    runner="stoker_workers.embed.runner:EmbedRunner",
+    estimate="stoker_workers.embed.estimate:estimate",
+    uses_vllm=True,
+    has_tokenizer=True,
+)

@@ -3,15 +3,15 @@
 import copy
 from typing import Any
 
-from stoker_schemas.base import Answer
+from stoker_schemas.base import Answer, quoted, suggestion
 from stoker_schemas.codec import Json
 from stoker_schemas.jobs import Job
+from stoker_schemas.kinds import KINDS, RULES
+from stoker_schemas.progress import Replace
 from stoker_schemas.text import Delta
-from stoker_schemas.tools import extend_calls
 
 TERMINAL_EVENTS = {"succeeded": "done", "failed": "failed", "cancelled": "cancel", "expired": "cancel"}
-# A transcription's events carry only what is new in these.
-_GROWING = ("text", "segments", "words")
+_LATEST = Replace()
 
 
 class Event(Answer):
@@ -47,21 +47,31 @@ class Event(Answer):
 
 def fold(result: Json | None, progress: Json) -> Json | None:
     """Apply the data of one progress event to a partial result, in place."""
-    if progress.keys() <= {"progress"}:
-        return result
-    result = {} if result is None else result
-    result.update(progress.get("result", ()))
-    for delta in progress.get("deltas", ()):
-        outputs = result.setdefault("outputs", [])
-        while len(outputs) <= delta["index"]:
-            outputs.append({"text": "", "token_ids": [], "finish_reason": None})
-        _append(outputs[delta["index"]], delta)
-    _append(result, {key: progress[key] for key in _GROWING if key in progress})
-    if "beams" in progress:
-        result["outputs"] = [dict(beam) for beam in progress["beams"]]
-    if "preview" in progress:
-        result["preview"] = progress["preview"]
+    for key, rule in RULES.items():
+        if key in progress and not rule.on_job:
+            result = {} if result is None else result
+            rule.fold(result, rule.into or key, progress[key])
     return result
+
+
+def fold_job_fields(fields: Json, progress: Json) -> None:
+    """The same for the keys that change the job's own fields, such as `progress` and `logs`."""
+    for key, value in progress.items():
+        if (rule := RULES.get(key)) and rule.on_job:
+            rule.fold(fields, rule.into or key, value)
+
+
+def check_update(update: Json) -> None:
+    """Raises `ValueError` if some of it would be shown to clients, and then be missing from the stored job."""
+    if not isinstance(update, dict):
+        raise ValueError(f"An update is a dict (got {type(update).__name__}).")
+    for key, value in update.items():
+        if (rule := RULES.get(key)) is None:
+            hint = suggestion(str(key), RULES) or " Fields of the result go under 'result'."
+            raise ValueError(f"No kind declares the key {quoted(key)}, so it cannot be stored.{hint}")
+        if not isinstance(value, rule.types):
+            wanted = " or ".join(one.__name__ for one in rule.types)
+            raise ValueError(f"The value of {key!r} must be a {wanted} (got {type(value).__name__}).")
 
 
 def coalesce(updates: list[Json]) -> Json:
@@ -69,40 +79,14 @@ def coalesce(updates: list[Json]) -> Json:
     if len(updates) == 1:
         return updates[0]
     merged: Json = {}
-    deltas: dict[int, Json] = {}
     for update in updates:
         for key, value in update.items():
-            if key == "deltas":
-                for delta in value:
-                    _append(deltas.setdefault(delta["index"], {"index": delta["index"]}), delta)
-            elif key == "result":
-                merged.setdefault(key, {}).update(value)
-            elif key in _GROWING:
-                _append(merged, {key: value})
-            else:
-                merged[key] = value
-    if deltas:
-        merged["deltas"] = list(deltas.values())
+            RULES.get(key, _LATEST).coalesce(merged, key, value)
     return merged
 
 
-def cut_short(result: Json | None) -> Json | None:
-    """The progress that marks every unfinished output as cancelled, if there is one."""
-    deltas = [
-        {"index": index, "text": "", "token_ids": [], "finish_reason": "cancelled"}
-        for index, output in enumerate((result or {}).get("outputs", ()))
-        if output.get("finish_reason") is None
-    ]
-    return {"deltas": deltas} if deltas else None
-
-
-def _append(output: Json, delta: Json) -> None:
-    for key, value in delta.items():
-        if key in ("finish_reason", "parsed"):
-            output[key] = value
-        elif key == "tool_calls":
-            extend_calls(output.setdefault(key, []), value)
-        elif key in output and key != "index":
-            output[key] += value
-        elif key != "index":
-            output[key] = value[:]
+def cut_short(result: Json | None, kind: str | None = None) -> Json | None:
+    """The progress that closes what a stopped job left open, such as its outputs, if there is any."""
+    rules = KINDS[kind].update.rules() if kind and kind in KINDS else RULES
+    closing = {key: value for key, rule in rules.items() if result and (value := rule.closing(result))}
+    return closing or None

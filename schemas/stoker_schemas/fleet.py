@@ -1,6 +1,7 @@
 """Models, pools and workers, as clients read them."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import Field
 
@@ -24,6 +25,31 @@ class Model(Answer):
     revision: str | None = None
     limits: ModelLimits | None = None
     """Null until a worker has loaded the model once."""
+
+
+class Folding(Answer):
+    rule: str
+    """`replace`, `append`, `merge` or `deltas`."""
+    into: str
+    """The field that the key changes."""
+    on_job: bool
+    """That field is the job's own, and not its result's."""
+
+
+class KindInfo(Answer):
+    name: str
+    task: str
+    resumable: bool
+    units: list[str]
+    """What its usage is counted in, beside tokens."""
+    progress: dict[str, Folding]
+    """The keys of its progress events."""
+    input_schema: dict[str, Any]
+    example: dict[str, Any]
+
+
+class KindList(Answer):
+    data: list[KindInfo]
 
 
 class Pool(Answer):

@@ -7,12 +7,15 @@ from pydantic import Field, model_validator
 
 from stoker_schemas.base import Answer, quoted, refuse
 from stoker_schemas.codec import Json, dumps
+from stoker_schemas.declarations import Kind
+from stoker_schemas.deltas import Deltas
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.json_schemas import unenforced
+from stoker_schemas.progress import Update
 from stoker_schemas.prompts import when_given_as
 from stoker_schemas.structured import MAX_BYTES, Structured
-from stoker_schemas.text import Output, PromptToken, TextInput, Usage
+from stoker_schemas.text import Delta, Output, PromptToken, TextInput, Usage, tokens_spent
 from stoker_schemas.tools import NamedTool, Tool
 
 EXAMPLE: Json = {"messages": [{"role": "user", "content": "Name three lighthouses."}], "max_new_tokens": 64}
@@ -200,3 +203,19 @@ class GenerationResult(Answer):
     """With `best_of`, `output_tokens` counts every candidate."""
     prompt_tokens: list[PromptToken] | None = None
     """With `prompt_logprobs`."""
+
+
+class GenerationUpdate(Update):
+    deltas: Annotated[list[Delta] | None, Deltas(into="outputs")] = None
+    """What each output has gained."""
+
+
+KIND = Kind(
+    name="generation",
+    task="text",
+    input=GenerationInput,
+    result=GenerationResult,
+    update=GenerationUpdate,
+    example=EXAMPLE,
+    cost_spent=tokens_spent,
+)

@@ -7,9 +7,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from stoker_schemas.base import Answer, Label, quoted, refuse, suggestion
 from stoker_schemas.codec import Json, well_formed
+from stoker_schemas.declarations import Kind, TaskSpec
 from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.inputs import JobInput
+from stoker_schemas.outputs import OutputFile
+from stoker_schemas.progress import Replace, Update
 
 EXAMPLE: Json = {"prompt": "A lighthouse at dusk, oil on canvas", "width": 512, "height": 512}
 
@@ -198,11 +201,7 @@ def _check_choice(name: str, given: str, known: list[str]) -> None:
         raise _unsupported(name, f"This model has no {name} {quoted(given)}. {choices}")
 
 
-class OutputImage(Answer):
-    file_id: str
-    """For `GET /v1/files/{id}/content`, or for another job's `image_id`."""
-    url: str | None = None
-    """Signed, so it needs no key. It expires, and each read of the job gives a new one."""
+class OutputImage(OutputFile):
     seed: int
     """A job with this seed makes this image alone."""
     width: int
@@ -218,3 +217,33 @@ class ImageResult(Answer):
     """The finished images, in order."""
     preview: str | None = None
     """The last preview, a small JPEG as a data URL. A job that has succeeded has none."""
+
+
+class ImageUpdate(Update):
+    preview: Annotated[str | None, Replace()] = None
+    """The image that is being drawn."""
+
+
+def _images_drawn(result: Json, _progress: Json) -> float:
+    return len(images) if isinstance(images := result.get("images"), list) else 0
+
+
+KIND = Kind(
+    name="image",
+    task="image",
+    input=ImageInput,
+    result=ImageResult,
+    update=ImageUpdate,
+    example=EXAMPLE,
+    resumable=False,
+    units={"images": _images_drawn},
+)
+TASK = TaskSpec(
+    name="image",
+    runner="stoker_workers.image.runner:ImageRunner",
+    estimate="stoker_workers.image.estimate:estimate",
+    settings=("adapters",),
+    # It draws one picture at a time.
+    slots=1,
+    core_weight=4,
+)

@@ -14,6 +14,10 @@ class JobInput(Request):
         """The id of each file that the job reads, by the name of the option that holds it."""
         return {}
 
+    def possible_files(self) -> list[str]:
+        """Ids that the job may turn out to read. Those that are the tenant's files are kept for it."""
+        return []
+
     def inline_files(self) -> dict[str, tuple[bytes, str]]:
         """Content that came inside the request, with its media type, by option. It belongs in the file store."""
         return {}
@@ -23,6 +27,10 @@ class JobInput(Request):
 
     def cost(self, file_bytes: int) -> float:
         """A guess at the work, in any unit that the kinds of one task share. Tenants take turns by it."""
+        return 1
+
+    def result_size(self) -> int:
+        """A guess at how large the result is, in ordinary text results. A batch reads fewer large ones at once."""
         return 1
 
     def check(self, limits: ModelLimits) -> None:

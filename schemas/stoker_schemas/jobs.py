@@ -11,6 +11,7 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 from stoker_schemas.base import Answer
 from stoker_schemas.errors import Error
 from stoker_schemas.kinds import KINDS
+from stoker_schemas.progress import Progress as Progress
 
 StatusName = Literal["queued", "running", "succeeded", "failed", "cancelled", "expired"]
 
@@ -30,12 +31,6 @@ if TYPE_CHECKING:
     AnyResult = Any
 else:
     AnyResult = reduce(or_, [kind.result for kind in KINDS.values()]) | None
-
-
-class Progress(Answer):
-    done: int | float
-    total: int | float | None = None
-    unit: str
 
 
 class QueuePlace(Answer):
@@ -88,6 +83,8 @@ class Job(Answer):
     retry_of: str | None = None
     webhook: Delivery | None = None
     progress: Progress | None = None
+    logs: str = ""
+    """What the model has logged, a line for each message."""
     queue: QueuePlace | None = None
     attempt: int = 0
     """1 on the first run."""

@@ -1,44 +1,79 @@
-"""The registry of job kinds."""
+"""The registry of kinds and tasks. Everything else that knows of them reads it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from typing import Annotated
 
-from stoker_schemas import beam, embed, generation, image, whisper
-from stoker_schemas.base import Answer
+from pydantic import AfterValidator
+from pydantic_core import PydanticCustomError
+
+from stoker_schemas import beam, embed, generation, image, text, whisper
+from stoker_schemas.base import suggestion
 from stoker_schemas.codec import Json
-from stoker_schemas.inputs import JobInput
+from stoker_schemas.declarations import Kind as Kind
+from stoker_schemas.declarations import TaskSpec
+from stoker_schemas.outputs import Path, file_paths, with_url
+from stoker_schemas.progress import Rule, Update
 
-Task = Literal["text", "whisper", "image", "embed"]
+KINDS: dict[str, Kind] = {}
+TASKS: dict[str, TaskSpec] = {}
+RULES: dict[str, Rule] = Update.rules()
+"""How each key of a progress event folds."""
+RESULT_FILES = "result_files"
+"""The job's field that lists where its result has files, for a kind whose result has no fixed type."""
 
-
-@dataclass(frozen=True)
-class Kind:
-    name: str
-    task: Task
-    input: type[JobInput]
-    result: type[Answer]
-    example: Json
-    resumable: bool = True
-    """It goes on where it stopped, so it may be preempted."""
-
-    def needs(self, options: Iterable[str]) -> list[str]:
-        """What a worker must understand to claim a job with these options."""
-        return [self.name, *(f"{self.name}.{option}" for option in options)]
+# In a job, or in the data of a progress event.
+_FILE_PATHS: dict[Path, None] = {}
+_FILE_MARKS = {f'"{RESULT_FILES}":'}
 
 
-KINDS = {
-    kind.name: kind
-    for kind in [
-        Kind("generation", "text", generation.GenerationInput, generation.GenerationResult, generation.EXAMPLE),
-        Kind("beam", "text", beam.BeamInput, beam.BeamResult, beam.EXAMPLE),
-        Kind("whisper", "whisper", whisper.WhisperInput, whisper.WhisperResult, whisper.EXAMPLE),
-        Kind("image", "image", image.ImageInput, image.ImageResult, image.EXAMPLE, resumable=False),
-        Kind("embed", "embed", embed.EmbedInput, embed.EmbedResult, embed.EXAMPLE, resumable=False),
-    ]
-}
+def register(kind: Kind, task: TaskSpec | None = None) -> None:
+    """Call it in every process, before the settings are read and the API is imported. A new task comes with a kind."""
+    if kind.name in KINDS or (task and task.name in TASKS):
+        raise ValueError(f"Kind {kind.name!r}, or its task, is already declared.")
+    if kind.task not in TASKS and not (task and task.name == kind.task):
+        raise ValueError(f"Kind {kind.name!r} names task {kind.task!r}, which is not declared.")
+    rules = kind.update.rules()
+    for key, rule in rules.items():
+        if RULES.get(key, rule) != rule:
+            raise ValueError(f"Another kind's events have the key {key!r}, and fold it in another way.")
+    KINDS[kind.name] = kind
+    TASKS.update({task.name: task} if task else {})
+    RULES.update(rules)
+    for path in [*file_paths(kind.update), *(("result", *path) for path in file_paths(kind.result))]:
+        _FILE_PATHS[path] = None
+        _FILE_MARKS.add(f'"{[step for step in path if step][-1]}":')
 
 
 def understood() -> list[str]:
     """Every kind and option of this release. Jobs that need more wait for a newer worker."""
     return [need for kind in KINDS.values() for need in kind.needs(kind.input.model_fields)]
+
+
+def with_urls(data: Json, url_of: Callable[[str], str]) -> Json:
+    """A job, or the data of a progress event, with a `url` for each of its output files."""
+    # Such a result may hold anything, a user's own text too, so only the files that its runner saved count.
+    paths = [("result", *path) for path in data[RESULT_FILES]] if RESULT_FILES in data else _FILE_PATHS
+    for path in paths:
+        data = with_url(data, path, url_of)
+    return data
+
+
+def may_have_files(encoded: str) -> bool:
+    """False for nearly every event, which then need not be decoded."""
+    return any(mark in encoded for mark in _FILE_MARKS)
+
+
+def _known_task(name: str) -> str:
+    if name not in TASKS:
+        reason = f"Must be one of {', '.join(TASKS)}.{suggestion(name, TASKS)}"
+        raise PydanticCustomError("unknown_task", "{reason}", {"reason": reason})
+    return name
+
+
+Task = Annotated[str, AfterValidator(_known_task)]
+
+register(generation.KIND, text.TASK)
+register(beam.KIND)
+register(whisper.KIND, whisper.TASK)
+register(image.KIND, image.TASK)
+register(embed.KIND, embed.TASK)

@@ -5,22 +5,17 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from stoker_schemas.base import Closed, Label, refuse
-from stoker_schemas.kinds import Task
+from stoker_schemas.kinds import TASKS, Task
 
 WATERMARK_KEY = 15_485_863
 AUTO = "auto"
 
 ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 
-_FOR_TEXT = (
-    *("chat_template", "tool_parser", "reasoning_parser", "logits_processors", "stopping_rules", "output_parsers"),
-    *("watermark_key", "max_scored_tokens"),
-)
-
 
 class ModelConfig(Closed):
     task: Task = "text"
-    """Decides which kinds of job the model takes. The first model of each task is its default."""
+    """`text`, `whisper`, `image`, `embed` or `custom`. The first model of each task is its default."""
     source: str = Field(min_length=1)
     """A Hugging Face name, a folder relative to the config file, or `auto` for the default on the worker's card."""
     revision: str | None = None
@@ -66,21 +61,28 @@ class ModelConfig(Closed):
     runner: ImportPath | None = None
     """Your own runner, as `module:Class`."""
 
+    @property
+    def runs_own_code(self) -> bool:
+        """The operator's, so nothing is known of its engine or its size."""
+        return bool(self.runner or not TASKS[self.task].estimate)
+
     @model_validator(mode="after")
     def _workers_agree(self) -> Self:
         if "max_workers" not in self.model_fields_set:
             self.max_workers = max(self.min_workers, 1)
-        if self.task == "image" and "slots" not in self.model_fields_set:
-            self.slots = 1
+        if "slots" not in self.model_fields_set and TASKS[self.task].slots != self.slots:
+            self.slots = TASKS[self.task].slots
         if self.max_workers < self.min_workers:
             raise refuse("max_workers", f"Must be at least min_workers, {self.min_workers} (got {self.max_workers}).")
         return self
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
-        for name in () if self.task == "text" else _FOR_TEXT:
-            if getattr(self, name) != ModelConfig.model_fields[name].get_default(call_default_factory=True):
-                raise refuse(name, f"Is for text models, and this one has task {self.task!r}.")
-        if self.task == "embed" and self.adapters:
-            raise refuse("adapters", "Embedding models take none.")
+        if self.source == AUTO and not TASKS[self.task].estimate:
+            raise refuse("source", f"Task {self.task!r} has no default model.")
+        for name in ModelConfig.model_fields:
+            takers = [task.name for task in TASKS.values() if name in task.settings]
+            is_set = getattr(self, name) != ModelConfig.model_fields[name].get_default(call_default_factory=True)
+            if takers and is_set and self.task not in takers:
+                raise refuse(name, f"Is for {' and '.join(takers)} models, and this one has task {self.task!r}.")
         return self

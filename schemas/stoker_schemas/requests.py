@@ -1,6 +1,6 @@
 """Bodies that clients send."""
 
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -52,21 +52,22 @@ class JobRequest(Request):
         return self
 
 
+@cache
+def _request_of(kind: str) -> type[JobRequest]:
+    fields: Json = {"kind": Literal[kind], "input": KINDS[kind].input}
+    return create_model(f"{kind.title()}JobRequest", __base__=JobRequest, **fields)
+
+
 if TYPE_CHECKING:
-    _BY_KIND: dict[str, type[JobRequest]]
     AnyJobRequest = JobRequest
 else:
-    _BY_KIND = {
-        name: create_model(f"{name.title()}JobRequest", __base__=JobRequest, kind=Literal[name], input=kind.input)
-        for name, kind in KINDS.items()
-    }
-    AnyJobRequest = reduce(or_, _BY_KIND.values())
+    AnyJobRequest = reduce(or_, map(_request_of, KINDS))
 
 
 def job_request(body: Json) -> JobRequest:
-    if not (isinstance(kind := body.get("kind"), str) and kind in _BY_KIND):
+    if not (isinstance(kind := body.get("kind"), str) and kind in KINDS):
         raise unknown_kind(kind)
-    return validated(_BY_KIND[kind], body)
+    return validated(_request_of(kind), body)
 
 
 def unknown_kind(given: Any) -> Failure:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from stoker_schemas.base import Answer, Label, quoted, refuse, suggestion
+from stoker_schemas.codec import Json
+from stoker_schemas.declarations import TaskSpec, tokens_used
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.prompts import PromptInput
@@ -207,3 +209,33 @@ class Delta(Output):
 class Usage(Answer):
     prompt_tokens: int = 0
     output_tokens: int = 0
+
+
+def tokens_spent(result: Json, _progress: Json) -> float:
+    """In the unit of `TextInput.cost`. A prompt that was read stays paid for, however short its answer."""
+    prompt_tokens, output_tokens = tokens_used(result)
+    return prompt_tokens / 10 + output_tokens
+
+
+TASK = TaskSpec(
+    name="text",
+    runner="stoker_workers.text.runner:TextRunner",
+    estimate="stoker_workers.text.estimate:estimate",
+    uses_vllm=True,
+    settings=(
+        "adapters",
+        "chat_template",
+        "tool_parser",
+        "reasoning_parser",
+        "logits_processors",
+        "stopping_rules",
+        "output_parsers",
+        "watermark_key",
+        "max_scored_tokens",
+    ),
+    core_weight=6,
+    has_tokenizer=True,
+    stand_ins=("tgi", "dummy"),
+    # Speculation can rule out the forcing that some jobs need to resume.
+    resumes=lambda engine: not engine.get("speculative_config"),
+)

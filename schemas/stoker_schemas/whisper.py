@@ -8,9 +8,11 @@ from pydantic import Field, model_validator
 
 from stoker_schemas.base import Answer, quoted, refuse, suggestion
 from stoker_schemas.codec import Json
+from stoker_schemas.declarations import Kind, TaskSpec, amount
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.inputs import JobInput
+from stoker_schemas.progress import Append, Update
 
 EXAMPLE: Json = {"file_id": "file_0646c1a5e3b2f04d1c9a7be03f52", "word_timestamps": True}
 
@@ -93,6 +95,10 @@ class WhisperInput(JobInput):
     def cost(self, file_bytes: int) -> float:
         return max(1, file_bytes) * self.num_beams
 
+    def result_size(self) -> int:
+        # A long recording's words can be tens of megabytes.
+        return 32
+
     def stored(self) -> Json:
         # 48 bits survive a trip through JavaScript.
         drawn = {"seed": secrets.randbits(48)} if any(self.temperatures) and self.seed is None else {}
@@ -157,3 +163,33 @@ class WhisperResult(Answer):
     """With `word_timestamps`."""
     seed: int | None = None
     """The seed of any sampling."""
+
+
+class WhisperUpdate(Update):
+    text: Annotated[str | None, Append()] = None
+    """More of the transcript."""
+    segments: Annotated[list[Segment] | None, Append()] = None
+    """New segments."""
+    words: Annotated[list[Word] | None, Append()] = None
+    """New words."""
+
+
+KIND = Kind(
+    name="whisper",
+    task="whisper",
+    input=WhisperInput,
+    result=WhisperResult,
+    update=WhisperUpdate,
+    example=EXAMPLE,
+    units={"audio_seconds": lambda _result, progress: amount(progress, "done")},
+)
+TASK = TaskSpec(
+    name="whisper",
+    runner="stoker_workers.whisper.runner:WhisperRunner",
+    estimate="stoker_workers.whisper.estimate:estimate",
+    uses_vllm=True,
+    # The runner refuses them with its reason, but a runner of one's own may take them.
+    settings=("adapters",),
+    core_weight=1.5,
+    stand_ins=("whisper-1",),
+)

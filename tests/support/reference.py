@@ -15,6 +15,7 @@ from stoker_schemas.image import OutputImage
 from stoker_schemas.jobs import Job
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.model_config import ModelConfig
+from stoker_schemas.progress import Update
 from stoker_schemas.prompts import Message
 from stoker_schemas.requests import JobRequest
 from stoker_schemas.text import Output
@@ -77,6 +78,9 @@ def render():
     ]
     for name, kind in KINDS.items():
         parts += [f"## `{name}` jobs", table(kind.input), "Result:", table(kind.result, defaults=False)]
+        if own := kind.update.model_fields.keys() - Update.model_fields.keys():
+            skipped = kind.update.model_fields.keys() - own
+            parts += ["Progress events add:", table(kind.update, skip=skipped, defaults=False)]
         for label, model in _PARTS.get(name, {}).items():
             parts += [f"{label}:", table(model, defaults=False)]
     parts += ["## Settings", table(Settings, skip=("limits", "models", "tenants"))]

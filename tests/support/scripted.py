@@ -5,7 +5,7 @@ after       a file that must exist before the first token
 sleep       seconds before the first token
 signed      each token names its attempt, so that text from two attempts cannot be mistaken for one
 text        the text of each token
-then        after `at` tokens: fail, refuse, crash, exit, hang, block, spin, pause, save or bad_update
+then        after `at` tokens: fail, refuse, crash, exit, hang, block, spin, pause, save, bad_update or report
 """
 
 import asyncio
@@ -123,3 +123,5 @@ class ScriptedRunner(Runner):
                 work.report({"result": {"images": [{"file_id": file_id}]}})
             case "bad_update":
                 work.report({"deltas": [{"text": "no index"}]})
+            case "report":
+                work.report(plan["update"])

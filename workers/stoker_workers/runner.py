@@ -35,7 +35,10 @@ class Work(Protocol):
         """The checkpoint that was reported together with that result."""
 
     def report(self, update: Json, checkpoint: Json | None = None) -> None:
-        """Add to the result. `update` is the data of a progress event, and is no longer yours to change."""
+        """Add to the result. `update` is the data of a progress event, and is no longer yours to change.
+
+        Its keys are the fields of the kind's `Update`. One that cannot be folded fails the job.
+        """
 
     def alive(self) -> None:
         """Show that the engine is working, when there is nothing to report."""

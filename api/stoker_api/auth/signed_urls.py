@@ -9,6 +9,7 @@ from typing import Self
 from stoker_schemas.codec import Json, dumps, loads
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
+from stoker_schemas.kinds import may_have_files, with_urls
 from stoker_store.files.records import Files
 from stoker_store.redis.entries import Entry
 
@@ -41,14 +42,11 @@ class Signer:
             raise Failure(Code.BAD_SIGNATURE, "The URL has expired. Read the job or the file again for a new one.")
 
     def job(self, job: Json) -> Json:
-        """Give each image of the `result` its `url`. The data of a progress event has the same shape."""
-        if images := (job.get("result") or {}).get("images"):
-            signed = [image | {"url": self.url(image["file_id"])} for image in images]
-            return job | {"result": job["result"] | {"images": signed}}
-        return job
+        """Give each output file of a job, or of a progress event, its `url`."""
+        return with_urls(job, self.url)
 
     def entry(self, entry: Entry) -> Entry:
-        if '"images":' not in entry.json:
+        if not may_have_files(entry.json):
             return entry
         event = loads(entry.json)
         return entry._replace(json=dumps(event | {"data": self.job(event["data"])}))

@@ -10,9 +10,7 @@ from stoker_api.dialects.call import succeeded
 from stoker_api.http.errors import status_for_openai
 from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json, dumps
-from stoker_schemas.embed import EmbedInput
 from stoker_schemas.errors import Code, Failure
-from stoker_schemas.whisper import WhisperInput
 from stoker_store.batches import BatchRow
 from stoker_store.jobs.rows import JobRow
 
@@ -44,7 +42,7 @@ async def _records(desk: Desk, batch: BatchRow, requests: AsyncIterator[tuple[Li
         weight = 0
         while weight < _LINES_AT_ONCE and (item := await anext(requests, None)):
             some[item[0].number] = item[1]
-            weight += _weight(item[1])
+            weight += 1 if isinstance(call := item[1].call, Failure) else call.requests[0].input.result_size()
         if not some:
             return
         jobs = await desk.store.batches.jobs(batch, list(some))
@@ -52,14 +50,6 @@ async def _records(desk: Desk, batch: BatchRow, requests: AsyncIterator[tuple[Li
         for number, asked in some.items():
             record = {"id": f"{batch.id}_{number}", "custom_id": asked.custom_id, "line": number}
             yield record | await _outcome(desk, number, asked, jobs.get(number), refusals.get(number))
-
-
-def _weight(asked: Asked) -> int:
-    """In ordinary lines. The result of a long recording, or of many texts, can be tens of megabytes."""
-    given = None if isinstance(asked.call, Failure) else asked.call.requests[0].input
-    return (
-        len(given.texts) if isinstance(given, EmbedInput) else _LINES_AT_ONCE if isinstance(given, WhisperInput) else 1
-    )
 
 
 async def _outcome(desk: Desk, number: int, asked: Asked, row: JobRow | None, refusal: Json | None) -> Json:

@@ -46,7 +46,7 @@ class Feed:
 
     def _enough(self, some: _Some, following: Line) -> bool:
         # With more lines than places, a later line could take the place of an earlier one.
-        most = min(_TOGETHER, self._desk.census.places(self._batch.tenant, BATCH_SHARE))
+        most = min(_TOGETHER, self._desk.fleet_view.places(self._batch.tenant, BATCH_SHARE))
         return len(some) >= most or following.start - some[0][0].start > _TOGETHER_BYTES
 
     async def _submit_all(self, some: _Some) -> bool:

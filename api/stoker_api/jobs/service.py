@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stoker_api.auth.signed_urls import Signer
 from stoker_api.jobs.submit import Intake, Sender
-from stoker_api.models.fleet_view import Census
+from stoker_api.models.fleet_view import FleetView
 from stoker_api.streaming.hub import Budget, Hub, Watch
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
@@ -37,8 +37,8 @@ class Shown(NamedTuple):
 class Desk:
     def __init__(self, store: Store, settings: Settings, tasks: Tasks) -> None:
         self.store, self.settings, self._tasks = store, settings, tasks
-        self.census = Census(store, settings)
-        self.intake = Intake(store, settings, self.census, tasks)
+        self.fleet_view = FleetView(store, settings)
+        self.intake = Intake(store, settings, self.fleet_view, tasks)
         self.hub = Hub(store)
         self.signer = Signer(store.files, settings)
         self._abandoning: set[asyncio.Task[object]] = set()
@@ -114,7 +114,7 @@ class Desk:
         elif row.status == Status.QUEUED:
             # The job is stored by now, and its answer must not turn into an error.
             with contextlib.suppress(DatabaseUnavailable):
-                return self.signer.job(row.to_json(await self.census.place(row)))
+                return self.signer.job(row.to_json(await self.fleet_view.place(row)))
         return self.signer.job(row.to_json())
 
     async def _enqueue(self, store: Callable[[str], Awaitable[JobRow]], wait: float) -> Shown:

@@ -1,11 +1,12 @@
 """Turns a request into a stored job, or says why not."""
 
+import contextlib
 import hashlib
 import json
 from typing import NamedTuple
 
 from stoker_api.models.catalog import Catalog
-from stoker_api.models.fleet_view import Census
+from stoker_api.models.fleet_view import FleetView
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
@@ -34,8 +35,8 @@ class Sender(NamedTuple):
 class Intake:
     """Its methods return the new job, or else the one that already has the idempotency key."""
 
-    def __init__(self, store: Store, settings: Settings, census: Census, tasks: Tasks) -> None:
-        self._store, self._settings, self._census, self._tasks = store, settings, census, tasks
+    def __init__(self, store: Store, settings: Settings, fleet_view: FleetView, tasks: Tasks) -> None:
+        self._store, self._settings, self._fleet_view, self._tasks = store, settings, fleet_view, tasks
         self._catalogs: dict[tuple[str, ...], Catalog] = {}
         self._insert = Grouper(self._insert_all, lambda job: len(job.input))
 
@@ -43,7 +44,7 @@ class Intake:
         """To a tenant, the models that it may not use do not exist."""
         if (names := tuple(self._settings.models_of(tenant))) not in self._catalogs:
             its = self._settings.model_copy(update={"models": {name: self._settings.models[name] for name in names}})
-            self._catalogs[names] = Catalog(its, self._census, self._store.fleet)
+            self._catalogs[names] = Catalog(its, self._fleet_view, self._store.fleet)
         return self._catalogs[names]
 
     async def submit(self, sender: Sender, request: JobRequest, key: str | None = None, job_id: str = "") -> JobRow:
@@ -77,7 +78,7 @@ class Intake:
         while True:
             try:
                 job.model = await self._judge(sender, job, model, given)
-                async with self._census.admitting(job.model, job.tenant, share=BATCH_SHARE if job.batch_id else 1):
+                async with self._fleet_view.admitting(job.model, job.tenant, share=BATCH_SHARE if job.batch_id else 1):
                     row = await self._store_job(sender, job, given, earlier)
                 row = row or await self._holder_of_key(job)
             except DatabaseUnavailable:
@@ -116,6 +117,9 @@ class Intake:
                 copies.append((draft := await files.write(job.tenant, content)).id)
                 given.use_file(option, (await files.publish(draft, option, media_type, "vision")).id)
             named = [await files.find(job.tenant, id_, f"input.{name}") for name, id_ in given.files().items()]
+            for file_id in given.possible_files():
+                with contextlib.suppress(Failure):
+                    named.append(await files.find(job.tenant, file_id))
             job.files, job.cost = [file.id for file in named], max(1, given.cost(sum(file.bytes for file in named)))
             stored = earlier or given.stored()
             job.input, job.needs = dumps(stored), KINDS[job.kind].needs(stored)

@@ -8,6 +8,7 @@ from functools import partial
 
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
+from stoker_schemas.kinds import TASKS
 from stoker_store.jobs.rows import JobRow, attempt_id
 from stoker_store.jobs.transitions import Partial, Reason
 from stoker_store.redis.tickets import MAX_WAITING
@@ -77,8 +78,7 @@ class Keeper:
             lowest[load.model] = min(load.lowest_priority, lowest.get(load.model, load.lowest_priority))
         count = 0
         for model, config in self._settings.models.items():
-            # Speculation can rule out the forcing that some jobs need to resume.
-            if model not in lowest or config.engine.get("speculative_config"):
+            if model not in lowest or not TASKS[config.task].resumes(config.engine):
                 continue
             if displaced := await self._store.transitions.preempt(model, lowest[model]):
                 await self._store.events.nudge([attempt_id(*attempt) for attempt in displaced])

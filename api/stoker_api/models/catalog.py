@@ -5,7 +5,7 @@ import json
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from stoker_api.models.fleet_view import Census
+from stoker_api.models.fleet_view import FleetView
 from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.chat_template import ChatTemplate
 from stoker_schemas.codec import well_formed
@@ -14,14 +14,12 @@ from stoker_schemas.errors import Code, Failure
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.fleet import Model
 from stoker_schemas.inputs import JobInput
-from stoker_schemas.kinds import KINDS, Task
+from stoker_schemas.kinds import KINDS, TASKS
 from stoker_schemas.model_config import AUTO
 from stoker_store.fleet import Fleet, ModelRow
 
 # Counting stops at this many characters per token of context. What it lets through, the worker judges.
 _CHARACTERS_PER_TOKEN = 16
-# What clients of TGI and of OpenAI send when they mean whichever model there is.
-_STAND_INS: dict[str, Task] = {"tgi": "text", "dummy": "text", "whisper-1": "whisper"}
 
 
 class Tokenizer(NamedTuple):
@@ -30,13 +28,13 @@ class Tokenizer(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, settings: Settings, census: Census, fleet: Fleet) -> None:
-        self._models, self._census, self._fleet = settings.models, census, fleet
+    def __init__(self, settings: Settings, fleet_view: FleetView, fleet: Fleet) -> None:
+        self._models, self._fleet_view, self._fleet = settings.models, fleet_view, fleet
         self._defaults = {config.task: name for name, config in reversed(settings.models.items())}
         self._names = {config.source: name for name, config in reversed(settings.models.items())}
         for name, config in settings.models.items():
             self._names |= dict.fromkeys([name, *config.aliases], name)
-        self._stand_ins = {name: self._defaults[task] for name, task in _STAND_INS.items() if task in self._defaults}
+        self._stand_ins = {name: model for task, model in self._defaults.items() for name in TASKS[task].stand_ins}
         self._tokenizers: dict[str, tuple[datetime | None, Tokenizer | None]] = {}
         self._loading = asyncio.Lock()
 
@@ -71,9 +69,12 @@ class Catalog:
             given.check_length(await self._count(known, known.limits, texts), known.limits)
 
     async def tokenizer(self, given: str | None) -> tuple[str, ModelLimits, Tokenizer]:
-        """The name, limits and tokenizer of a text or embedding model."""
+        """The name, limits and tokenizer of a model that has one."""
         config = self._models.get(self.canonical(given or ""))
-        name = self.resolve("embed" if config and config.task == "embed" else "generation", given)
+        # With no such model named, the error is that of the first kind that has a tokenizer.
+        kinds = [kind for kind in KINDS.values() if TASKS[kind.task].has_tokenizer]
+        kind = next((kind for kind in kinds if config and kind.task == config.task), kinds[0])
+        name = self.resolve(kind.name, given)
         known, limits = await self.loaded(name)
         if (tokenizer := await self._tokenizer(known)) is None:
             raise Failure(Code.UNSUPPORTED, f"model: The runner of {name!r} has stored no tokenizer.", "model")
@@ -81,7 +82,7 @@ class Catalog:
 
     async def loaded(self, name: str) -> tuple[ModelRow, ModelLimits]:
         if not ((known := self._known(name)) and known.limits):
-            await self._census.refresh()
+            await self._fleet_view.refresh()
         if not ((known := self._known(name)) and known.limits):
             raise Failure(Code.MODEL_UNAVAILABLE, f"No worker has loaded {name!r} yet, so this is not known.")
         return known, known.limits
@@ -111,7 +112,7 @@ class Catalog:
         return next((model for model in self._models if (known := self._known(model)) and known.source == name), None)
 
     def _known(self, name: str) -> ModelRow | None:
-        known = self._census.models.get(name)
+        known = self._fleet_view.models.get(name)
         return known if known and self._models[name].source in (known.source, AUTO) else None
 
     async def _tokenizer(self, model: ModelRow) -> Tokenizer | None:

@@ -25,7 +25,7 @@ _COUNT_DUTY = 50
 _REASONS = {"loading": "loading", "failing": "workers_failing", "stopped": "no_workers"}
 
 
-class Census:
+class FleetView:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
         self.workers: list[WorkerRow] = []

@@ -27,7 +27,7 @@ class _Collected:
 
 
 async def render(service: Service) -> bytes:
-    await service.desk.census.refresh()
+    await service.desk.fleet_view.refresh()
     merged: dict[str, Metric] = {}
     for worker, model, text in await service.store.fleet.metrics():
         for family in text_string_to_metric_families(text):
@@ -38,16 +38,16 @@ async def render(service: Service) -> bytes:
 
 
 def _gauges(service: Service) -> Iterator[Metric]:
-    census = service.desk.census
-    pools = [census.pool(model) for model in service.settings.models]
+    fleet_view = service.desk.fleet_view
+    pools = [fleet_view.pool(model) for model in service.settings.models]
     for name, (field, meaning) in _POOL_GAUGES.items():
         yield _gauge(name, meaning, ["model"], {(pool.model,): getattr(pool, field) for pool in pools})
     failing = {(pool.model,): float(pool.state == "failing") for pool in pools}
     yield _gauge("stoker_pool_failing", "1 while the model cannot be loaded.", ["model"], failing)
-    waits = {(p.model,): time.time() - since.timestamp() if (since := census.oldest(p.model)) else 0 for p in pools}
+    waits = {(p.model,): time.time() - since.timestamp() if (since := fleet_view.oldest(p.model)) else 0 for p in pools}
     yield _gauge("stoker_oldest_queued_seconds", "The age of the oldest job that waits.", ["model"], waits)
     for gauge, meaning in (("kv_usage", "The share of the KV cache in use."), ("batch", "Sequences in the batch.")):
-        values = {(w.model, w.id): w.engine[gauge] for w in census.workers if gauge in w.engine}
+        values = {(w.model, w.id): w.engine[gauge] for w in fleet_view.workers if gauge in w.engine}
         yield _gauge(f"stoker_engine_{gauge}", meaning, ["model", "worker"], values)
     yield GaugeMetricFamily("stoker_redis_up", "1 while this replica reaches Redis.", float(service.store.redis.up))
     yield GaugeMetricFamily("stoker_sockets", "WebSockets and SSE streams on this replica.", len(service.sockets))

@@ -21,7 +21,7 @@ router = APIRouter(tags=["fleet"], responses=documented())
 @router.get("/v1/models")
 async def list_models(caller: Asking) -> ModelList:
     """The configured models, in OpenAI's shape, with each one's task and limits."""
-    await caller.desk.census.refresh()
+    await caller.desk.fleet_view.refresh()
     return ModelList(data=caller.catalog.describe())
 
 
@@ -37,15 +37,17 @@ async def get_model(caller: Asking, name: str) -> Model:
 @router.get("/v1/pools")
 async def list_pools(caller: AnyKey) -> PoolList:
     """Each model's queue and workers. Past 5,000 queued jobs, `queued` may be some seconds old."""
-    await caller.desk.census.refresh()
-    return PoolList(data=[caller.desk.census.pool(model) for model in caller.service.settings.models_of(caller.tenant)])
+    await caller.desk.fleet_view.refresh()
+    return PoolList(
+        data=[caller.desk.fleet_view.pool(model) for model in caller.service.settings.models_of(caller.tenant)]
+    )
 
 
 @router.get("/v1/workers")
 async def list_workers(caller: Admin) -> WorkerList:
     """Workers that have reported within one lease."""
-    await caller.desk.census.refresh()
-    return WorkerList(data=[_shown(worker) for worker in caller.desk.census.workers])
+    await caller.desk.fleet_view.refresh()
+    return WorkerList(data=[_shown(worker) for worker in caller.desk.fleet_view.workers])
 
 
 @router.post("/v1/workers/{worker_id}/drain", responses=documented(404))

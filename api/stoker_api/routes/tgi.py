@@ -91,13 +91,13 @@ async def tgi_info(caller: Asking, model: ModelName) -> TgiInfo:
 async def tgi_health(request: Request, model: ModelName) -> Response:
     """200 if the model has a warm worker, or is meant to have none until a job comes."""
     service: Service = request.app.state.service
-    await service.desk.census.refresh()
+    await service.desk.fleet_view.refresh()
     # This route needs no key, so it does not list the models as a refusal would.
     texts = {name: config for name, config in service.settings.models.items() if config.task == "text"}
     name = next((name for name, config in texts.items() if model in (None, name, *config.aliases)), None)
     if name is None:
         raise Failure(Code.MODEL_NOT_FOUND, "There is no such text model.")
-    if (state := service.desk.census.state(name)) in ("ready", "busy") or (
+    if (state := service.desk.fleet_view.state(name)) in ("ready", "busy") or (
         state == "stopped" and not texts[name].min_workers
     ):
         return Response()

@@ -68,7 +68,7 @@ class Follower:
     async def _catch_up(self) -> AsyncGenerator[list[Entry], None]:
         row, self._row = self._row or await self._desk.find(self._tenant, self._job_id), None
         asked = row.status == Status.QUEUED and self._watch.cursor < status_seq(row.epoch, row.status)
-        queue = await self._desk.census.place(row) if asked else None
+        queue = await self._desk.fleet_view.place(row) if asked else None
         derived = [first_entry(row, queue), status_entry(row, queue)]
         while not self.finished:
             logged, more = await self._read(row)

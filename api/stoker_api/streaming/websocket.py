@@ -132,14 +132,14 @@ class Conversation:
         desk = self._caller.desk
         watch = desk.hub.watch_tenant(self._caller.tenant, self._budget)
         models = desk.settings.models_of(self._caller.tenant)
-        pools = {name: desk.census.pool(name) for name in models}
+        pools = {name: desk.fleet_view.pool(name) for name in models}
 
         def pool_changed(pool: Pool) -> None:
             if pool.model in models:
                 pools[pool.model] = pool
                 watch.wake()
 
-        desk.census.on_change.add(pool_changed)
+        desk.fleet_view.on_change.add(pool_changed)
         try:
             while not watch.closed:
                 while pools:
@@ -150,7 +150,7 @@ class Conversation:
                     watch.stale = False
                     await self._send({"type": "resync", "data": {}})
         finally:
-            desk.census.on_change.remove(pool_changed)
+            desk.fleet_view.on_change.remove(pool_changed)
             desk.hub.forget(watch)
 
     async def _answer(self, verdict: str, op: SocketOp | None, **more: Json) -> None:

@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from stoker_schemas.config import Settings
+from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.memory.machine import plan_machine
 from stoker_workers.memory.need import Device
 from stoker_workers.memory.survey import Survey
 
-# How pools divide the cores.
-_WEIGHTS = {"text": 6, "image": 4, "whisper": 1.5, "embed": 1}
 # vLLM keeps one of a worker's cores for its front end.
 _LEAST_CORES = 2
 
@@ -43,7 +42,7 @@ def divide_cores(models: Mapping[str, ModelConfig], cores: Sequence[int]) -> dic
     spare = len(cores) - _LEAST_CORES * len(wanted)
     if spare < 0 and len(cores) <= _LEAST_CORES:
         return {name: [()] * model.max_workers for name, model in models.items()}
-    weights = [_WEIGHTS[models[name].task] * (3 if models[name].min_workers else 1) for name in wanted]
+    weights = [TASKS[models[name].task].core_weight * (3 if models[name].min_workers else 1) for name in wanted]
     divided: dict[str, list[tuple[int, ...]]] = {name: [] for name in models}
     start = 0
     for worker, name in enumerate(wanted):

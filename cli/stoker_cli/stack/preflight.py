@@ -36,7 +36,7 @@ def preflight(settings: Settings, data: Path) -> dict[str, list[Place]]:
 
 
 def needs_engine(settings: Settings) -> bool:
-    return not (importlib.util.find_spec("vllm") or all(model.runner for model in settings.models.values()))
+    return not (importlib.util.find_spec("vllm") or all(model.runs_own_code for model in settings.models.values()))
 
 
 def check_room(settings: Settings, surveys: Iterable[Survey], data: Path) -> Check:

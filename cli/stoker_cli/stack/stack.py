@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from stoker_api.models.fleet_view import Census
+from stoker_api.models.fleet_view import FleetView
 from stoker_api.server import check_host
 from stoker_cli.stack.engine import ensure_engine
 from stoker_cli.stack.folder import DataFolder
@@ -64,7 +64,7 @@ class _Stack:
         joined = settings.model_copy(update={"database_url": database_url, "redis_url": redis_url})
         check_host(joined)
         # Straight from Postgres, so that it needs no key and no API.
-        self._census = Census(Store(joined), joined)
+        self._fleet_view = FleetView(Store(joined), joined)
         found_at = {"api_url": settings.api_url, "database_url": database_url, "redis_url": redis_url}
         found_at["files_url"] = settings.files_url or str(self._folder.path / "files")
         self._folder.write("stack.json", found_at | {"config": str(config.absolute()) if config else None})
@@ -97,11 +97,11 @@ class _Stack:
 
     def _scale(self) -> None:
         with contextlib.suppress(DatabaseUnavailable):
-            self._loop.run_until_complete(self._census.refresh())
-            self._loop.run_until_complete(self._census.count_long_backlog())
-            parked = {worker.pid for worker in self._census.workers if worker.drain_requested}
+            self._loop.run_until_complete(self._fleet_view.refresh())
+            self._loop.run_until_complete(self._fleet_view.count_long_backlog())
+            parked = {worker.pid for worker in self._fleet_view.workers if worker.drain_requested}
             for model in self._settings.models:
-                self._scaler.follow(self._census.pool(model), parked)
+                self._scaler.follow(self._fleet_view.pool(model), parked)
 
     def _api_answers(self) -> bool:
         with contextlib.suppress(OSError), socket.create_connection((self._settings.host, self._settings.port), 1):

@@ -13,7 +13,7 @@ from stoker_schemas.requests import JobFilter, JobQuery
 from stoker_store.jobs import order
 from stoker_store.jobs.rows import COLUMNS, FIELDS, JobRow
 from stoker_store.postgres.database import Database
-from stoker_store.postgres.tables import jobs, usage
+from stoker_store.postgres.tables import jobs
 from stoker_store.redis.entries import status_seq
 
 EXACT_POSITIONS = 1000
@@ -40,6 +40,14 @@ _BACKLOG = text("""
     FROM jobs WHERE status = 'queued' GROUP BY model, tenant, priority
 """)
 _RUNNING = text("SELECT model, tenant, count(*), min(priority) FROM jobs WHERE status = 'running' GROUP BY 1, 2")
+_USAGE = text("""
+    SELECT tenant, day, model, jobs, prompt_tokens, output_tokens, run_seconds, (
+        SELECT coalesce(jsonb_object_agg(unit, amount), '{}') FROM usage_units AS units
+        WHERE (units.tenant, units.day, units.model) = (usage.tenant, usage.day, usage.model)
+    ) AS units
+    FROM usage WHERE day > current_date - CAST(:days AS int) AND tenant = coalesce(:tenant, tenant)
+    ORDER BY day DESC, tenant, model
+""")
 _LONG_SCAN_SECONDS = 60
 
 
@@ -134,17 +142,14 @@ class Queries:
         return [Load(*row) for row in await self._fetch(_RUNNING)]
 
     async def usage(self, tenant: str | None, days: int) -> list[DayOfUsage]:
-        query = select(*usage.c[tuple(DayOfUsage.model_fields)]).where(usage.c.day > func.current_date() - days)
-        query = query.where(usage.c.tenant == tenant) if tenant else query
-        found = await self._fetch(query.order_by(usage.c.day.desc(), usage.c.tenant, usage.c.model))
-        return [DayOfUsage(**row._asdict()) for row in found]
+        return [DayOfUsage(**row._asdict()) for row in await self._fetch(_USAGE, tenant=tenant, days=days)]
 
     async def _page(self, query: Select[*tuple[Any, ...]], limit: int) -> list[JobRow]:
         return [JobRow(*row) for row in await self._fetch(query.limit(limit))]
 
 
 def _listing(tenant: str, match: JobQuery) -> Select[*tuple[Any, ...]]:
-    unread = ("result", "checkpoint") if match.brief else ()
+    unread = ("result", "checkpoint", "details") if match.brief else ()
     return _matching(tenant, match).add_columns(*(null().label(n) if n in unread else jobs.c[n] for n in FIELDS))
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 from stoker_schemas.codec import Json
-from stoker_schemas.events import cut_short, fold
+from stoker_schemas.events import cut_short, fold, fold_job_fields
 from stoker_schemas.jobs import ENDED, Status
+from stoker_schemas.kinds import RULES
 
 TAKEN_BACK = {
     "code": "output_taken_back",
@@ -68,18 +69,29 @@ class JobRow:
     retained_until: datetime | None
     traceparent: str | None
     webhook: Json | None
+    details: Json | None
+    counted: dict[str, float] | None
 
     @property
     def ended(self) -> bool:
         return self.status in ENDED
 
     def copy(self) -> "JobRow":
-        return replace(self, result=copy.deepcopy(self.result))
+        return replace(self, result=copy.deepcopy(self.result), details=copy.deepcopy(self.details))
 
     def advance(self, seq: int, progress: Json) -> None:
         """Fold the data of one progress event into the partial result."""
         self.result, self.result_seq = fold(self.result, progress), seq
-        self.progress = progress.get("progress", self.progress)
+        fields = (self.details or {}) | {"progress": self.progress}
+        fold_job_fields(fields, progress)
+        self.progress, self.details = fields.pop("progress"), fields or None
+
+    def restore(self, job: Json) -> None:
+        """Take the partial result from a snapshot."""
+        self.result, self.progress, self.warnings = job["result"], job["progress"], job["warnings"]
+        self.model_revision, self.checkpoint = job["model_revision"], None
+        names = {rule.into or key for key, rule in RULES.items() if rule.on_job} - {"progress"}
+        self.details = {name: job[name] for name in names if job.get(name, "") != ""} or None
 
     def warn(self, warning: Json) -> None:
         if warning not in self.warnings:
@@ -88,7 +100,7 @@ class JobRow:
     def to_json(self, queue: Json | None = None) -> Json:
         result, path = self.result, f"/v1/jobs/{self.id}"
         # A job that was stopped while it had no worker had nobody to close its outputs.
-        if self.status in (Status.CANCELLED, Status.EXPIRED) and (closing := cut_short(result)):
+        if self.status in (Status.CANCELLED, Status.EXPIRED) and (closing := cut_short(result, self.kind)):
             result = fold(copy.deepcopy(result), closing)
         taken_back = self.stale and self.ended and TAKEN_BACK not in self.warnings
         return {
@@ -108,6 +120,8 @@ class JobRow:
             "retry_of": self.retry_of,
             "webhook": self.webhook,
             "progress": self.progress,
+            "logs": "",
+            **(self.details or {}),
             "queue": queue,
             "attempt": len(self.attempts),
             "attempts": self.attempts,

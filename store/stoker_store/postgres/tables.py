@@ -22,7 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 4
+SCHEMA_REVISION = 5
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -90,6 +90,10 @@ jobs = Table(
     Column("webhook_due_at", _Time),
     # Retention leaves the job alone for as long as its batch is kept.
     Column("batch_id", _Id),
+    # The job's own fields that its events fill, such as `logs`. Folded up to `result_seq`, as `result` is.
+    Column("details", JSON),
+    # What `usage_units` has counted so far, by unit.
+    Column("counted", JSONB),
     CheckConstraint("status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled', 'expired')", "known_status"),
     CheckConstraint("priority BETWEEN -10 AND 10", "priority_in_range"),
     CheckConstraint(
@@ -105,7 +109,11 @@ jobs = Table(
     CheckConstraint("result_seq >> 32 <= epoch", "result_is_not_ahead"),
     Index(
         "jobs_queue",
-        *("model", "tenant", text("priority DESC"), "created_at", "id"),
+        "model",
+        "tenant",
+        text("priority DESC"),
+        "created_at",
+        "id",
         postgresql_include=["cost_left"],
         postgresql_where=text("status = 'queued'"),
     ),
@@ -265,4 +273,14 @@ usage = Table(
     _required("prompt_tokens", BigInteger),
     _required("output_tokens", BigInteger),
     _required("run_seconds", Double),
+)
+
+usage_units = Table(
+    "usage_units",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("day", Date, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("unit", Text, primary_key=True),
+    _required("amount", Double),
 )

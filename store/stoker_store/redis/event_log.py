@@ -132,8 +132,7 @@ def _absorb(row: JobRow, logged: Logged) -> bool:
         return False
     data = loads(entry.json)["data"]
     if entry.type == "snapshot":
-        row.result, row.progress, row.warnings = data["result"], data["progress"], data["warnings"]
-        row.model_revision, row.checkpoint = data["model_revision"], None
+        row.restore(data)
     elif entry.type == "progress":
         row.advance(entry.seq, data)
     row.result_seq = entry.seq

@@ -12,6 +12,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from stoker_schemas.hardware import cpu_cores, gpus, inventory
+from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.checks.check import Check
 from stoker_workers.memory.parallel import cards_of
@@ -26,11 +27,11 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 
 def check_host(models: Collection[ModelConfig]) -> list[Check]:
-    """Models with a runner of their own are left out, since nothing is known of what they need."""
-    ours = [model for model in models if not model.runner and model.engine.get("device") != "cpu"]
+    """Models that run the operator's own code are left out, since nothing is known of what they need."""
+    ours = [model for model in models if not model.runs_own_code and model.engine.get("device") != "cpu"]
     if not ours:
         return []
-    on_vllm = [model for model in ours if model.task != "image"]
+    on_vllm = [model for model in ours if TASKS[model.task].uses_vllm]
     checks = [_driver(), _cards()]
     if on_vllm and not inventory().problem:
         checks.append(_engine())
@@ -121,7 +122,7 @@ def _compiler(models: list[ModelConfig]) -> Check:
 
 
 def _compiles(model: ModelConfig) -> bool:
-    if model.task == "image":
+    if not TASKS[model.task].uses_vllm:
         return bool(model.engine.get("compile"))
     return bool(gpus()) or not model.engine.get("enforce_eager", True)
 

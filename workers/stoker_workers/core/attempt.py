@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stoker_schemas.codec import Json, dumps, storable
 from stoker_schemas.errors import Code, Failure
-from stoker_schemas.events import coalesce
+from stoker_schemas.events import check_update, coalesce
 from stoker_schemas.inputs import JobInput
 from stoker_store.files.records import Files
 from stoker_store.jobs.rows import attempt_id
@@ -59,6 +59,12 @@ class Attempt:
         return self.row.checkpoint
 
     def report(self, update: Json, checkpoint: Json | None = None) -> None:
+        try:
+            check_update(update)
+        except ValueError as error:
+            # Not raised, since the runner may be reporting from a callback, where nobody would see it.
+            self.fail(bad_update(str(error)))
+            return
         self._updates.append(update)
         if checkpoint is not None:
             self._checkpoint = checkpoint
@@ -163,7 +169,7 @@ class Attempt:
         self._updates, self._checkpoint = [], None
         data = coalesce(updates)
         if "progress" not in data:
-            # Clients count on it in every event, also in one that only closes the outputs or adds an image.
+            # Clients count on it in every event, also in one that only closes the outputs or adds a file.
             data = {"progress": row.progress, **data}
         entry = Entry.of(row, self._next_seq(), row.result_seq, "progress", data)
         row.advance(entry.seq, data)
@@ -174,6 +180,10 @@ class Attempt:
     def _next_seq(self) -> int:
         self._counter += 1
         return seq_of(self.row.epoch, self._counter)
+
+
+def bad_update(cause: str) -> Failure:
+    return Failure(Code.RUNNER_FAILED, f"The runner reported a bad update: {cause}")
 
 
 def _encoded(checkpoint: Json | None) -> str:

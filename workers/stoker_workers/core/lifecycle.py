@@ -170,7 +170,7 @@ class Lifecycle:
     async def _conclude(self, attempt: Attempt, reason: Reason) -> None:
         row = attempt.row
         await self.publisher.finish(attempt)
-        if reason in (Reason.CANCELLED, Reason.EXPIRED) and (closing := cut_short(row.result)):
+        if reason in (Reason.CANCELLED, Reason.EXPIRED) and (closing := cut_short(row.result, row.kind)):
             attempt.report(closing)
             await self.publisher.finish(attempt)
         if attempt.stop_reason is Reason.LOST:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.hardware import gpus, inventory, use_only
+from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.checks.check import require
 from stoker_workers.checks.downloads import check_disk, downloads_of
@@ -48,7 +49,7 @@ def preflight(settings: Settings, model: str, budget_gib: float | None) -> Prefl
     require([check_disk(downloads_of([found]))])
     if budget_gib is not None:
         return Preflight(found, _within(found, model, budget_gib))
-    return Preflight(found, None if config.runner else _alone(found, model))
+    return Preflight(found, None if config.runs_own_code else _alone(found, model))
 
 
 def _shared_place(settings: Settings, model: str) -> tuple[Survey, Place]:
@@ -88,4 +89,4 @@ def _budget(found: Survey, model: str, available: list[Device]) -> Budget | None
         used = [device._replace(usable_gib=max(device.usable_gib, need.total(device))) for device in used]
     (place,) = plan({model: Pool(need, 1)}, used)[model]
     smallest = min(used, key=lambda device: device.gib)
-    return Budget(place.budget_gib, need, smallest, uses_vllm=found.config.task != "image")
+    return Budget(place.budget_gib, need, smallest, uses_vllm=TASKS[found.config.task].uses_vllm)

@@ -4,12 +4,11 @@ import asyncio
 import logging
 import time
 
-from stoker_schemas.errors import Code, Failure
 from stoker_store.redis.connection import RedisDown
 from stoker_store.redis.event_log import Logged
 from stoker_store.runtime.logs import without_message
 from stoker_store.store import Store
-from stoker_workers.core.attempt import Attempt
+from stoker_workers.core.attempt import Attempt, bad_update
 
 log = logging.getLogger(__name__)
 
@@ -86,5 +85,5 @@ class Publisher:
             return attempt.emit(publishing)
         except Exception as error:
             log.error("Job %s reported a bad update: %s", attempt.row.id, without_message(error))
-            attempt.fail(Failure(Code.RUNNER_FAILED, f"The runner reported a bad update: {error!r}"))
+            attempt.fail(bad_update(repr(error)))
             return []

@@ -8,8 +8,9 @@ from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 
+from stoker_schemas.declarations import tokens_used
 from stoker_store.fleet import WorkerRow
-from stoker_store.jobs.transitions.values import Reason, tokens_used
+from stoker_store.jobs.transitions.values import Reason
 from stoker_store.runtime.tracing import Tracer
 from stoker_workers.core.attempt import Attempt
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.default_models import resolved
 from stoker_schemas.hardware import default_gpu_gib
+from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.memory.need import Device, Need
 from stoker_workers.memory.parallel import cards_of
-from stoker_workers.registry import ESTIMATES
 
 
 class Survey(NamedTuple):
@@ -31,8 +31,8 @@ def survey(config: ModelConfig, devices: list[Device], most_gib: float | None = 
     first = devices[0]
     config = resolved(config, default_gpu_gib(most_gib))
     found = Survey(config, Need(known=False, useful_spare=math.inf))
-    if not config.runner:
-        found = _read(found, max(devices, key=lambda device: device.gib))
+    if (estimate := TASKS[config.task].estimate) and not config.runner:
+        found = _read(found, estimate, max(devices, key=lambda device: device.gib))
     share = config.engine.get("gpu_memory_utilization")
     need = dataclasses.replace(
         found.need,
@@ -49,14 +49,14 @@ def survey_all(models: dict[str, ModelConfig], devices: list[Device], most_gib: 
         return dict(zip(models, surveys, strict=True))
 
 
-def _read(unknown: Survey, device: Device) -> Survey:
+def _read(unknown: Survey, estimate: str, device: Device) -> Survey:
     # Late, since a worker with a runner of its own has no use for the hub's client.
     from stoker_workers.memory.checkpoint import Checkpoint
 
     config = unknown.config
     try:
         checkpoint = Checkpoint(config.source, config.revision)
-        need = pkgutil.resolve_name(ESTIMATES[config.task])(config, checkpoint, device)
+        need = pkgutil.resolve_name(estimate)(config, checkpoint, device)
     except ConfigError as error:
         return unknown._replace(error=str(error))
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:

@@ -61,6 +61,6 @@ def _segment(index: int, segment: Json) -> Json:
 
 
 def _name_of(code: str | None, model: str, desk: Desk) -> str:
-    known = desk.census.models.get(model)
+    known = desk.fleet_view.models.get(model)
     names = getattr(known and known.limits, "languages", {}).get(code)
     return str(names[0] if names else code or "")

@@ -20,17 +20,17 @@ _FINISH = f"""finished_at = now(), finish_number = next_finish_number(), retaine
 _UNSEEN_SEQ = "((jobs.epoch + 1)::bigint << 32) + 1"
 _END_QUEUED = f"""epoch = epoch + 1, checkpoint = NULL, {_FINISH},
     result_seq = CASE WHEN attempts = '[]' THEN result_seq ELSE {_UNSEEN_SEQ} END"""
-_PARTIALS = """json_to_recordset(CAST(:partials AS json)) AS given(
+_PARTIALS = """json_to_recordset(CAST(:partials AS json)) AS sent(
     id text, epoch int, result text, result_seq bigint, stale bool, checkpoint text,
-    progress jsonb, warnings jsonb, model_revision text, reason text, error jsonb,
-    prompt_tokens bigint, output_tokens bigint, share_left float8)"""
+    progress jsonb, warnings jsonb, model_revision text, reason text, error jsonb, details text,
+    prompt_tokens bigint, output_tokens bigint, counted jsonb, uncounted jsonb, share_left float8, cost_spent float8)"""
 _STORE_PARTIAL = """result = held.result::json, stale = held.stale, progress = held.progress,
-    warnings = held.warnings, model_revision = held.model_revision"""
-_FENCE = "jobs.epoch = given.epoch AND jobs.status = 'running'"
+    details = held.details::json, warnings = held.warnings, model_revision = held.model_revision"""
+_FENCE = "jobs.epoch = sent.epoch AND jobs.status = 'running'"
 
 SUBMIT = text(f"""
-    WITH given AS (
-        SELECT * FROM json_to_recordset(CAST(:jobs AS json)) AS given(
+    WITH sent AS (
+        SELECT * FROM json_to_recordset(CAST(:jobs AS json)) AS sent(
             id text, tenant text, kind text, model text, input text, needs text[], metadata text, priority int,
             group_name text, retry_of text, idempotency_key text, fingerprint text, deadline_seconds float8,
             files text[], cost float8, webhook jsonb, traceparent text, batch_id text)
@@ -41,11 +41,11 @@ SUBMIT = text(f"""
         SELECT id, tenant, kind, model, input::json, needs, metadata::json, priority, group_name, retry_of,
                idempotency_key, fingerprint, cost, cost, webhook, traceparent, batch_id,
                now(), {_after("deadline_seconds")}
-        FROM given ORDER BY tenant, idempotency_key, id
+        FROM sent ORDER BY tenant, idempotency_key, id
         ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
         RETURNING {COLUMNS}
     ), pinned AS (
-        INSERT INTO file_pins SELECT DISTINCT id, unnest(files) FROM given
+        INSERT INTO file_pins SELECT DISTINCT id, unnest(files) FROM sent
         WHERE files <> '{{}}' AND id IN (SELECT id FROM stored)
     )
     TABLE stored
@@ -81,7 +81,7 @@ CLAIM = text(f"""
 RENEW = text(f"""
     WITH held AS (
         SELECT jobs.id FROM jobs
-        JOIN json_to_recordset(CAST(:jobs AS json)) AS given(id text, epoch int) ON jobs.id = given.id
+        JOIN json_to_recordset(CAST(:jobs AS json)) AS sent(id text, epoch int) ON jobs.id = sent.id
         WHERE {_FENCE} ORDER BY jobs.id FOR UPDATE OF jobs
     )
     UPDATE jobs SET lease_expires_at = {_after(":lease")} FROM held WHERE jobs.id = held.id
@@ -90,66 +90,98 @@ RENEW = text(f"""
 
 CHECKPOINT = text(f"""
     WITH held AS (
-        SELECT given.* FROM jobs JOIN {_PARTIALS} ON jobs.id = given.id
-        WHERE {_FENCE} AND jobs.result_seq <= given.result_seq ORDER BY jobs.id FOR UPDATE OF jobs
+        SELECT sent.* FROM jobs JOIN {_PARTIALS} ON jobs.id = sent.id
+        WHERE {_FENCE} AND jobs.result_seq <= sent.result_seq ORDER BY jobs.id FOR UPDATE OF jobs
     )
     UPDATE jobs SET {_STORE_PARTIAL}, result_seq = held.result_seq, checkpoint = held.checkpoint::json
     FROM held WHERE jobs.id = held.id
     RETURNING jobs.id
 """)
 
-SETTLE = text(f"""
-    WITH held AS (
-        SELECT given.*, CASE
+# Settling an attempt is one statement, so that it is all or nothing. These are its parts.
+
+# What becomes of each job whose epoch is still the attempt's.
+_OUTCOMES = f"""
+    SELECT sent.*, jobs.tenant, jobs.model, jobs.priority,
+        CASE
             WHEN reason IN ('succeeded', 'failed', 'cancelled', 'expired') THEN reason
             WHEN cancel_requested THEN 'cancelled'
             WHEN deadline_at <= now() THEN 'expired'
             WHEN reason = 'lost' AND losses + 1 >= :max_losses THEN 'failed'
             WHEN reason = 'crashed' AND crashes + 1 >= :max_crashes THEN 'failed'
-            ELSE 'queued' END AS status,
-            jobs.tenant, jobs.model, jobs.priority, jsonb_array_length(attempts) = 1 AS first_attempt,
-            greatest(0, given.prompt_tokens - jobs.prompt_tokens) AS more_prompt,
-            greatest(0, given.output_tokens - jobs.output_tokens) AS more_output,
-            -- A prompt that was read stays paid for, however short its answer.
-            least(cost_left, cost * share_left,
-                  greatest(0, cost - given.prompt_tokens / 10.0 - given.output_tokens)) AS unused,
-            extract(epoch FROM now() - (attempts -> -1 ->> 'started_at')::timestamptz) AS seconds
-        FROM jobs JOIN {_PARTIALS} ON jobs.id = given.id
-        WHERE {_FENCE} ORDER BY jobs.id FOR UPDATE OF jobs
-    ), settled AS (
-        UPDATE jobs SET status = held.status, epoch = jobs.epoch + 1, lease_expires_at = NULL, {_STORE_PARTIAL},
-            result_seq = CASE WHEN held.status IN ('queued', reason) THEN held.result_seq ELSE {_UNSEEN_SEQ} END,
-            displaced = false, cost_left = unused,
-            prompt_tokens = jobs.prompt_tokens + more_prompt, output_tokens = jobs.output_tokens + more_output,
-            checkpoint = CASE WHEN held.status = 'queued' THEN held.checkpoint::json END,
-            worker = CASE WHEN held.status <> 'queued' THEN worker END,
-            error = CASE WHEN held.status = 'failed' THEN held.error END,
-            losses = losses + (reason = 'lost')::int,
-            crashes = crashes + (reason = 'crashed')::int,
-            -- A job that keeps losing workers may be killing them, so it too is kept from its batch-mates.
-            suspect = suspect OR reason = 'suspected' OR (reason = 'lost' AND 2 * (losses + 1) >= :max_losses),
-            attempts = jsonb_set(attempts, '{{-1}}', (attempts -> -1) || jsonb_build_object(
-                'ended_at', now(), 'reason', reason, 'error', held.error -> 'message')),
-            finished_at = CASE WHEN held.status <> 'queued' THEN now() END,
-            webhook_due_at = CASE WHEN held.status <> 'queued' AND webhook IS NOT NULL THEN now() END,
-            finish_number = CASE WHEN held.status <> 'queued' THEN next_finish_number() END,
-            retained_until = CASE WHEN held.status <> 'queued' THEN {_after(":retention")} END
-        FROM held WHERE jobs.id = held.id
-        RETURNING {COLUMNS}
-    ), refunded AS (
-        -- The claim charged the tenant for the whole job. What was not done does not count against its turn.
-        INSERT INTO turns SELECT model, priority, tenant, 0, -sum(unused) FROM held WHERE unused > 0
-        GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
-        ON CONFLICT (model, priority, tenant) DO UPDATE SET next_turn = turns.next_turn + excluded.next_turn
-    ), counted AS (
-        INSERT INTO usage SELECT tenant, current_date, model,
-            count(*) FILTER (WHERE first_attempt), sum(more_prompt), sum(more_output), sum(seconds)
-        FROM held GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
-        ON CONFLICT (tenant, day, model) DO UPDATE SET jobs = usage.jobs + excluded.jobs,
-            prompt_tokens = usage.prompt_tokens + excluded.prompt_tokens,
-            output_tokens = usage.output_tokens + excluded.output_tokens,
-            run_seconds = usage.run_seconds + excluded.run_seconds
-    )
+            ELSE 'queued'
+        END AS status,
+        jsonb_array_length(attempts) = 1 AS first_attempt,
+        extract(epoch FROM now() - (attempts -> -1 ->> 'started_at')::timestamptz) AS seconds,
+        greatest(0, sent.prompt_tokens - jobs.prompt_tokens) AS more_prompt,
+        greatest(0, sent.output_tokens - jobs.output_tokens) AS more_output,
+        least(cost_left, cost * share_left, greatest(0, cost - cost_spent)) AS unused
+    FROM jobs JOIN {_PARTIALS} ON jobs.id = sent.id
+    WHERE {_FENCE} ORDER BY jobs.id FOR UPDATE OF jobs
+"""
+
+_END_OR_REQUEUE = f"""
+    UPDATE jobs SET status = held.status, epoch = jobs.epoch + 1, lease_expires_at = NULL, displaced = false,
+        {_STORE_PARTIAL},
+        result_seq = CASE WHEN held.status IN ('queued', reason) THEN held.result_seq ELSE {_UNSEEN_SEQ} END,
+        checkpoint = CASE WHEN held.status = 'queued' THEN held.checkpoint::json END,
+        error = CASE WHEN held.status = 'failed' THEN held.error END,
+
+        cost_left = unused,
+        prompt_tokens = jobs.prompt_tokens + more_prompt,
+        output_tokens = jobs.output_tokens + more_output,
+        counted = held.counted,
+
+        losses = losses + (reason = 'lost')::int,
+        crashes = crashes + (reason = 'crashed')::int,
+        -- A job that keeps losing workers may be killing them, so it too is kept from its batch-mates.
+        suspect = suspect OR reason = 'suspected' OR (reason = 'lost' AND 2 * (losses + 1) >= :max_losses),
+        attempts = jsonb_set(attempts, '{{-1}}', (attempts -> -1) || jsonb_build_object(
+            'ended_at', now(), 'reason', reason, 'error', held.error -> 'message')),
+
+        worker = CASE WHEN held.status <> 'queued' THEN worker END,
+        finished_at = CASE WHEN held.status <> 'queued' THEN now() END,
+        finish_number = CASE WHEN held.status <> 'queued' THEN next_finish_number() END,
+        retained_until = CASE WHEN held.status <> 'queued' THEN {_after(":retention")} END,
+        webhook_due_at = CASE WHEN held.status <> 'queued' AND webhook IS NOT NULL THEN now() END
+    FROM held WHERE jobs.id = held.id
+    RETURNING {COLUMNS}
+"""
+
+# The claim charged the tenant for the whole job. What was not done does not count against its turn.
+_REFUND_TURNS = """
+    INSERT INTO turns
+    SELECT model, priority, tenant, 0, -sum(unused) FROM held WHERE unused > 0
+    GROUP BY model, priority, tenant ORDER BY model, priority, tenant
+    ON CONFLICT (model, priority, tenant) DO UPDATE SET next_turn = turns.next_turn + excluded.next_turn
+"""
+
+_COUNT_USAGE = """
+    INSERT INTO usage
+    SELECT tenant, current_date, model,
+        count(*) FILTER (WHERE first_attempt), sum(more_prompt), sum(more_output), sum(seconds)
+    FROM held GROUP BY tenant, model ORDER BY tenant, model
+    ON CONFLICT (tenant, day, model) DO UPDATE SET
+        jobs = usage.jobs + excluded.jobs,
+        prompt_tokens = usage.prompt_tokens + excluded.prompt_tokens,
+        output_tokens = usage.output_tokens + excluded.output_tokens,
+        run_seconds = usage.run_seconds + excluded.run_seconds
+"""
+
+_COUNT_UNITS = """
+    INSERT INTO usage_units
+    SELECT tenant, current_date, model, unit, sum(amount::float8)
+    FROM held, jsonb_each_text(uncounted) AS units (unit, amount)
+    GROUP BY tenant, model, unit ORDER BY tenant, model, unit
+    ON CONFLICT (tenant, day, model, unit) DO UPDATE SET amount = usage_units.amount + excluded.amount
+"""
+
+SETTLE = text(f"""
+    WITH held AS ({_OUTCOMES}),
+        settled AS ({_END_OR_REQUEUE}),
+        refunded AS ({_REFUND_TURNS}),
+        counted_usage AS ({_COUNT_USAGE}),
+        counted_units AS ({_COUNT_UNITS})
     TABLE settled
 """)
 

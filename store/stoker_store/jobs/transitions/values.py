@@ -6,7 +6,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from stoker_schemas.codec import Json, dumps
+from stoker_schemas.declarations import amount, tokens_used
 from stoker_schemas.errors import Failure
+from stoker_schemas.kinds import KINDS
 from stoker_store.jobs.rows import JobRow
 
 
@@ -61,22 +63,49 @@ class Partial:
     model_revision: str | None
     reason: str | None = None
     error: Json | None = None
+    details: str | None = None
     prompt_tokens: int = 0
     output_tokens: int = 0
+    counted: dict[str, float] | None = None
+    """The job's usage in other units, over all of its attempts."""
+    uncounted: dict[str, float] | None = None
+    """What this attempt adds to that."""
     share_left: float = 1
+    cost_spent: float = 0
 
     @classmethod
     def of(cls, row: JobRow, reason: Reason | None = None, error: Failure | None = None) -> "Partial":
-        result, checkpoint = (None if value is None else dumps(value) for value in (row.result, row.checkpoint))
+        # A kind of a newer release is stored as it is, and counted by its next attempt.
+        kind, result, progress = KINDS.get(row.kind), row.result or {}, row.progress or {}
+        prompt_tokens, output_tokens = tokens_used(result)
+        before = row.counted or {}
+        totals = {unit: measure(result, progress) for unit, measure in kind.units.items()} if kind else {}
+        # Work that was taken back and done again counts once.
+        grown = {unit: total for unit, total in totals.items() if total > before.get(unit, 0)}
         return cls(
-            *(row.id, row.epoch, result, row.result_seq, row.stale, checkpoint),
-            *(row.progress, row.warnings, row.model_revision, reason, error.to_json() if error else None),
-            *(*tokens_used(row.result), _share_left(row.progress, reason)),
+            id=row.id,
+            epoch=row.epoch,
+            result=_encoded(row.result),
+            result_seq=row.result_seq,
+            stale=row.stale,
+            checkpoint=_encoded(row.checkpoint),
+            progress=row.progress,
+            warnings=row.warnings,
+            model_revision=row.model_revision,
+            reason=reason,
+            error=error.to_json() if error else None,
+            details=_encoded(row.details),
+            prompt_tokens=prompt_tokens,
+            output_tokens=output_tokens,
+            counted=before | grown or None,
+            uncounted={unit: total - before.get(unit, 0) for unit, total in grown.items()} or None,
+            share_left=_share_left(row.progress, reason),
+            cost_spent=kind.cost_spent(result, progress) if kind else 0,
         )
 
     @property
     def size(self) -> int:
-        return len(self.result or "") + len(self.checkpoint or "")
+        return len(self.result or "") + len(self.checkpoint or "") + len(self.details or "")
 
 
 class Claim(NamedTuple):
@@ -84,19 +113,12 @@ class Claim(NamedTuple):
     seconds_left: float | None
 
 
-def tokens_used(result: Json | None) -> tuple[int, int]:
-    usage = (result or {}).get("usage")
-    return int(_number(usage, "prompt_tokens")), int(_number(usage, "output_tokens"))
+def _encoded(value: Json | None) -> str | None:
+    return None if value is None else dumps(value)
 
 
 def _share_left(progress: Json | None, reason: Reason | None) -> float:
     """How much of its estimated cost the job has not used."""
-    if total := _number(progress, "total"):
-        return max(0, 1 - _number(progress, "done") / total)
+    if total := amount(progress, "total"):
+        return max(0, 1 - amount(progress, "done") / total)
     return 0 if reason in (Reason.SUCCEEDED, Reason.FAILED) else 1
-
-
-def _number(report: object, key: str) -> float:
-    """An operator's runner may report anything, and its job must still be able to end."""
-    value = report.get(key) if isinstance(report, dict) else None
-    return value if isinstance(value, int | float) and 0 < value < 2**53 else 0

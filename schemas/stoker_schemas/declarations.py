@@ -1,0 +1,73 @@
+"""What a kind of job and a task declare. Each does so once, in its own module, and `kinds` collects them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from stoker_schemas.base import Answer
+from stoker_schemas.codec import Json
+from stoker_schemas.inputs import JobInput
+from stoker_schemas.progress import Update
+
+Measure = Callable[[Json, Json], float]
+"""Given a job's result and `progress` so far, an amount of work."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Its cost and the files that it reads are its input's. Fields of type `OutputFile` get signed URLs."""
+
+    name: str
+    task: str
+    input: type[JobInput]
+    result: type[Answer]
+    example: Json
+    resumable: bool = True
+    """It goes on where it stopped, so it may be preempted."""
+    update: type[Update] = Update
+    """The data of its progress events."""
+    units: Mapping[str, Measure] = field(default_factory=dict)
+    """What its usage is counted in, beside any tokens in the result's `usage`."""
+    cost_spent: Measure = lambda _result, _progress: 0
+    """The least that it has used of its input's `cost`, whatever its progress says."""
+
+    def needs(self, options: Iterable[str]) -> list[str]:
+        """What a worker must understand to claim a job with these options."""
+        return [self.name, *(f"{self.name}.{option}" for option in options)]
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """A class of models, with one runner for all of their kinds."""
+
+    name: str
+    runner: str
+    """As `module:Class`, so that a process imports only the engine that it needs."""
+    estimate: str | None = None
+    """The function that works out its memory from a checkpoint, as `module:name`. None if it has no checkpoint."""
+    uses_vllm: bool = False
+    """Otherwise the model runs in the worker's own process."""
+    settings: tuple[str, ...] = ()
+    """The settings of a model that are for this task, and not for all."""
+    slots: int = 32
+    """The default of that setting."""
+    core_weight: float = 1
+    """Its part of a machine's cores, against other tasks'."""
+    has_tokenizer: bool = False
+    stand_ins: tuple[str, ...] = ()
+    """Model names that other projects' clients send when they mean this task's default."""
+    resumes: Callable[[Json], bool] = lambda _engine: True
+    """Whether a model with this `engine` table can go on with every job that it was stopped in."""
+    source_is_code: bool = False
+    """A model's `source` names a class, as `module:Class`, and not a checkpoint."""
+
+
+def amount(report: object, key: str) -> float:
+    """A number from what a runner reported, or 0. It may have reported anything, and its job must still end."""
+    value = report.get(key) if isinstance(report, dict) else None
+    return value if isinstance(value, int | float) and 0 < value < 2**53 else 0
+
+
+def tokens_used(result: Json | None) -> tuple[int, int]:
+    """Of the prompt, and of the output."""
+    usage = (result or {}).get("usage")
+    return int(amount(usage, "prompt_tokens")), int(amount(usage, "output_tokens"))
