@@ -2,13 +2,18 @@
 
 import json
 import os
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from stoker import Stoker
+from stoker import Job, Stoker
+from stoker_cli.app import Flags
+from stoker_cli.following import deliver
 from stoker_cli.stack.folder import DataFolder
+from stoker_cli.views.base import View
 
 Url = Annotated[
     str | None, typer.Option(envvar="STOKER_URL", help="The API, or several with commas.", show_default=False)
@@ -26,8 +31,51 @@ Set = Annotated[
 ]
 
 
-def connect(url: str | None, data: Path | None, retry_seconds: float = 3) -> Stoker:
-    return Stoker(DataFolder(data).running()["api_url"] if data else url, retry_seconds=retry_seconds)
+@dataclass(frozen=True)
+class Connection(Flags):
+    """For every command that talks to the API."""
+
+    url: Url = None
+    data: Data = None
+
+    @cached_property
+    def client(self) -> Stoker:
+        return self.connect()
+
+    def connect(self, retry_seconds: float = 3) -> Stoker:
+        url = DataFolder(self.data).running()["api_url"] if self.data else self.url
+        return Stoker(url, retry_seconds=retry_seconds)
+
+
+@dataclass(frozen=True)
+class Submission(Connection):
+    """For every command that submits a job."""
+
+    priority: Priority = None
+    group: GroupName = None
+    deadline: Deadline = None
+    detach: Detach = False
+    as_json: AsJson = False
+
+    def submit(self, kind: str, input: dict[str, Any], model: str | None) -> Job:
+        return self.client.submit(
+            kind, input, model=model, priority=self.priority, group=self.group, deadline_seconds=self.deadline
+        )
+
+    def deliver(self, job: Job, view: View | None = None) -> Job:
+        """Follow the job, or print its id. Exits unless the job succeeds."""
+        return deliver(self.client, job, detach=self.detach, as_json=self.as_json, view=view)
+
+
+@dataclass(frozen=True)
+class KindSubmission(Submission):
+    """For a command that submits one kind, and has flags of its own for the usual options."""
+
+    settings: Set = None
+    model: ModelName = None
+
+    def input(self, **flags: Any) -> dict[str, Any]:
+        return job_input(self.settings, **flags)
 
 
 def writable(output: Path, source: Path) -> Path:
@@ -41,13 +89,13 @@ def writable(output: Path, source: Path) -> Path:
 
 def job_input(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
     """The flags that were given, and then each `--set`."""
-    given = {name: value for name, value in flags.items() if value is not None}
+    input = {name: value for name, value in flags.items() if value is not None}
     for setting in settings or []:
         name, equals, value = setting.partition("=")
         if not equals:
             raise typer.BadParameter(f"Expected NAME=VALUE (got {setting!r}).", param_hint="--set")
         try:
-            given[name] = json.loads(value, parse_constant=str)
+            input[name] = json.loads(value, parse_constant=str)
         except ValueError:
-            given[name] = value
-    return given
+            input[name] = value
+    return input

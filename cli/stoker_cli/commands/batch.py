@@ -15,13 +15,14 @@ import typer
 from stoker import Batch, Stoker
 from stoker.uploads import replacing
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.following import PATIENCE_SECONDS
 from stoker_cli.terminal import notes, plain, write_json
 from stoker_cli.views.bar import Bar
 from stoker_schemas.batches import MAX_LINES
 from stoker_schemas.codec import Json, encoding_of
 
-app = typer.Typer()
+app = App()
 
 _PART_BYTES = 200 * 2**20
 _SHOWN_ERRORS = 5
@@ -44,13 +45,13 @@ def batch(
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop the file's run, and write what it has.")] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the batches' ids and return.")] = False,
     as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """Run a file of requests, and write a result for each line. Ctrl-C leaves it running; run it again to go on."""
     output = options.writable(output or file.with_suffix(".results.jsonl"), file)
-    known = {} if again and not cancel else _known_batches(options.connect(url, data))
-    client = options.connect(url, data, PATIENCE_SECONDS)
+    known = {} if again and not cancel else _known_batches(connection.client)
+    client = connection.connect(PATIENCE_SECONDS)
     with tempfile.TemporaryDirectory() as folder:
         if not (parts := list(_split(file, Path(folder)))):
             raise typer.BadParameter(f"{file} has no requests.")
@@ -72,11 +73,11 @@ def batch(
 @app.command(rich_help_panel="Submit")
 def upload(
     files: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Recordings or pictures.")],
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """Store files for jobs to name, and print an id for each."""
-    client = options.connect(url, data)
+    client = connection.client
     for file in files:
         print(client.upload(file).id, flush=True)
 

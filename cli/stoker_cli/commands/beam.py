@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.commands.generate import MaxNewTokens, Prompt, Raw, System, prompt_input
-from stoker_cli.following import deliver
 
-app = typer.Typer()
+app = App()
 
 
 @app.command(rich_help_panel="Submit")
@@ -26,23 +26,14 @@ def beam(
     system: System = None,
     max_new_tokens: MaxNewTokens = None,
     stop: Annotated[list[str] | None, typer.Option(help="End a beam at this string. Repeatable.")] = None,
-    more: options.Set = None,
-    model: options.ModelName = None,
-    priority: options.Priority = None,
-    group: options.GroupName = None,
-    deadline: options.Deadline = None,
-    detach: options.Detach = False,
-    as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    flags: options.KindSubmission,
 ) -> None:
     """Search for the likeliest texts, and show the beams as they change. Ctrl-C cancels the job."""
-    client = options.connect(url, data)
-    given = prompt_input(client, model, prompt, raw or (words and not system), system)
+    input = prompt_input(flags, prompt, raw=raw or (words and not system), system=system)
     if words:
-        given |= {"end_on_whitespace": True, "distinct": True, "length_penalty": 0.0}
-    given |= options.job_input(
-        more,
+        input |= {"end_on_whitespace": True, "distinct": True, "length_penalty": 0.0}
+    input |= flags.input(
         num_beams=num_beams,
         num_return_sequences=num_return_sequences,
         num_beam_groups=num_beam_groups,
@@ -51,6 +42,6 @@ def beam(
         max_new_tokens=max_new_tokens,
         stop=stop or None,
     )
-    given.setdefault("num_return_sequences", given["num_beams"])
-    job = client.submit("beam", given, model=model, priority=priority, group=group, deadline_seconds=deadline)
-    deliver(client, job, detach, as_json)
+    input.setdefault("num_return_sequences", input["num_beams"])
+    job = flags.submit("beam", input, flags.model)
+    flags.deliver(job)

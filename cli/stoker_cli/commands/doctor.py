@@ -8,13 +8,14 @@ import typer
 from rich.text import Text
 
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.settings import Config, server_settings
 from stoker_cli.terminal import out, plain, table
 
 if TYPE_CHECKING:
     from stoker_cli.doctor.report import Report
 
-app = typer.Typer()
+app = App()
 
 
 @app.command(rich_help_panel="Serve")

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.commands.generate import read_text
-from stoker_cli.following import deliver
 
-app = typer.Typer()
+app = App()
 
 
 @app.command(rich_help_panel="Submit")
@@ -23,14 +23,8 @@ def embed(
     ] = None,
     normalize: Annotated[bool, typer.Option(help="Scale each embedding to length 1.")] = True,
     truncate: Annotated[bool, typer.Option("--truncate", help="Cut texts that are too long for the model.")] = False,
-    model: options.ModelName = None,
-    priority: options.Priority = None,
-    group: options.GroupName = None,
-    deadline: options.Deadline = None,
-    detach: options.Detach = False,
-    as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    flags: options.KindSubmission,
 ) -> None:
     """Embed texts, and print each embedding as one line of JSON."""
     if bool(texts) == bool(lines):
@@ -41,6 +35,6 @@ def embed(
         texts = content.removesuffix("\n").split("\n") if content else []
     elif texts == ["-"]:
         texts = [read_text(Path("-"))]
-    client, given = options.connect(url, data), {"texts": texts, "normalize": normalize, "truncate": truncate}
-    job = client.submit("embed", given, model=model, priority=priority, group=group, deadline_seconds=deadline)
-    deliver(client, job, detach, as_json)
+    input = flags.input(texts=texts, normalize=normalize, truncate=truncate)
+    job = flags.submit("embed", input, flags.model)
+    flags.deliver(job)

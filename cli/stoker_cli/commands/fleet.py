@@ -10,9 +10,10 @@ from rich.live import Live
 
 from stoker import Stoker
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.terminal import notes, out, plain, table, write_json
 
-app = typer.Typer()
+app = App()
 
 _COLOURS = {"ready": "green", "busy": "cyan", "loading": "yellow", "failing": "red", "draining": "yellow"}
 
@@ -21,11 +22,11 @@ _COLOURS = {"ready": "green", "busy": "cyan", "loading": "yellow", "failing": "r
 def workers(
     once: Annotated[bool, typer.Option("--once", help="Print the table and exit, as it does in a pipe.")] = False,
     as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """A live table of pools and workers. Ctrl-C ends it."""
-    client = options.connect(url, data)
+    client = connection.client
     if as_json:
         for worker in client.workers():
             write_json(worker)
@@ -42,11 +43,11 @@ def workers(
 def drain(
     worker_ids: Annotated[list[str], typer.Argument(metavar="WORKER...", help="Ids from `stoker workers`.")],
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not wait for their jobs to leave.")] = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """Empty workers without costing a job anything. They stay parked until they are stopped."""
-    client = options.connect(url, data)
+    client = connection.client
     for worker_id in worker_ids:
         client.drain(worker_id)
     if detach:

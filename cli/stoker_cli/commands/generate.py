@@ -9,12 +9,12 @@ import typer
 
 from stoker import Stoker
 from stoker_cli import options
-from stoker_cli.following import deliver
+from stoker_cli.app import App
 from stoker_schemas.codec import decode_saved
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import WATERMARK_KEY
 
-app = typer.Typer()
+app = App()
 
 Prompt = Annotated[str, typer.Argument(help="The prompt, or - to read it from stdin.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Continue the text as it is, with no chat template.")]
@@ -41,25 +41,22 @@ def generate(
     regex: Annotated[str | None, typer.Option(help="Answer with a match of this.")] = None,
     choice: Annotated[list[str] | None, typer.Option(help="Answer with one of these. Repeatable.")] = None,
     adapter: Annotated[str | None, typer.Option(help="One of the model's LoRA adapters.")] = None,
-    more: options.Set = None,
-    model: options.ModelName = None,
-    priority: options.Priority = None,
-    group: options.GroupName = None,
-    deadline: options.Deadline = None,
-    detach: options.Detach = False,
-    as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    flags: options.KindSubmission,
 ) -> None:
     """Generate text, and print it as it comes. Ctrl-C cancels the job."""
-    client = options.connect(url, data)
-    flags = {"max_new_tokens": max_new_tokens, "temperature": temperature, "top_p": top_p, "seed": seed}
-    given = options.job_input(
-        more, stop=stop or None, adapter=adapter, structured=_structure(json_schema, regex, choice), **flags
+    input = flags.input(
+        stop=stop or None,
+        adapter=adapter,
+        structured=_structure(json_schema, regex, choice),
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        seed=seed,
     )
-    given = prompt_input(client, model, prompt, raw, system, images) | given
-    job = client.submit("generation", given, model=model, priority=priority, group=group, deadline_seconds=deadline)
-    deliver(client, job, detach, as_json)
+    input = prompt_input(flags, prompt, raw=raw, system=system, images=images) | input
+    job = flags.submit("generation", input, flags.model)
+    flags.deliver(job)
 
 
 @app.command(rich_help_panel="Submit")
@@ -68,8 +65,8 @@ def watermark(
     key: Annotated[int, typer.Option(envvar="WATERMARK_KEY", help="The model's watermark_key.")] = WATERMARK_KEY,
     model: options.ModelName = None,
     as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """Say whether a model wrote a text with the watermark on. Needs torch."""
     try:
@@ -78,7 +75,7 @@ def watermark(
         raise ConfigError(
             f"This command needs {error.name}. Install it, or run the command where a worker can run."
         ) from None
-    client = options.connect(url, data)
+    client = connection.client
     tokens = client.tokenize(
         prompt=read_text(Path("-")) if text == "-" else text, model=model, add_special_tokens=False
     )
@@ -92,7 +89,7 @@ def watermark(
 
 
 def prompt_input(
-    client: Stoker, model: str | None, prompt: str, raw: bool, system: str | None, images: list[Path] | None = None
+    flags: options.KindSubmission, prompt: str, *, raw: bool, system: str | None, images: list[Path] | None = None
 ) -> dict[str, Any]:
     """A user's turn, unless that is ruled out by `--raw` or by a model with no chat template."""
     if raw and (system or images):
@@ -101,10 +98,10 @@ def prompt_input(
         )
     text = read_text(Path("-")) if prompt == "-" else prompt
     if system or images:
-        pictures = [{"type": "image", "file_id": client.upload(path).id} for path in images or []]
+        pictures = [{"type": "image", "file_id": flags.client.upload(path).id} for path in images or []]
         turn = {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
         return {"messages": [{"role": "system", "content": system}, turn] if system else [turn]}
-    return {"prompt": text, "apply_chat_template": not raw and _takes_chat(client, model)}
+    return {"prompt": text, "apply_chat_template": not raw and _takes_chat(flags.client, flags.model)}
 
 
 def _takes_chat(client: Stoker, name: str | None) -> bool:

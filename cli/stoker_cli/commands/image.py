@@ -9,11 +9,11 @@ import typer
 
 from stoker import Job, Stoker
 from stoker_cli import options
-from stoker_cli.following import deliver
+from stoker_cli.app import App
 from stoker_cli.terminal import notes, write
 from stoker_cli.views.image import StepBar
 
-app = typer.Typer()
+app = App()
 
 _FORMATS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
 _OUTPUT_HELP = "A .png, .jpg or .webp file, a folder, or - for stdout. Several images get -1, -2 and so on."
@@ -37,23 +37,15 @@ def image(
     ] = None,
     mask: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="White is repainted.")] = None,
     strength: Annotated[float | None, typer.Option(help="0 to 1: how far to leave the picture behind.")] = None,
-    more: options.Set = None,
-    model: options.ModelName = None,
-    priority: options.Priority = None,
-    group: options.GroupName = None,
-    deadline: options.Deadline = None,
-    detach: options.Detach = False,
-    as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    flags: options.KindSubmission,
 ) -> None:
     """Draw images and save them. Ctrl-C cancels the job, and saves those that are finished."""
     if mask and not picture:
         raise typer.BadParameter("A mask needs --image.", param_hint="--mask")
-    if output and detach:
+    if output and flags.detach:
         raise typer.BadParameter("A detached job is not waited for, so nothing is saved.", param_hint="--output")
-    given = options.job_input(
-        more,
+    input = flags.input(
         prompt=prompt,
         negative_prompt=negative,
         width=width,
@@ -68,25 +60,24 @@ def image(
         mask_id=mask,
         strength=strength,
     )
-    target = output or (None if detach or as_json else Path())
+    target = output or (None if flags.detach or flags.as_json else Path())
     if target == Path("-"):
-        if as_json or sys.stdout.isatty() or given.get("num_images_per_prompt", 1) != 1:
+        if flags.as_json or sys.stdout.isatty() or input.get("num_images_per_prompt", 1) != 1:
             raise typer.BadParameter(
                 "- takes one image, a pipe or file as stdout, and no --json.", param_hint="--output"
             )
-    elif target and (format := _format_of(target)) and given.setdefault("format", format) != format:
-        raise typer.BadParameter(f"{target.name} is no name for a {given['format']} file.", param_hint="--output")
+    elif target and (format := _format_of(target)) and input.setdefault("format", format) != format:
+        raise typer.BadParameter(f"{target.name} is no name for a {input['format']} file.", param_hint="--output")
 
-    client = options.connect(url, data)
-    job = client.submit("image", given, model=model, priority=priority, group=group, deadline_seconds=deadline)
+    job = flags.submit("image", input, flags.model)
     try:
-        job = deliver(client, job, detach, as_json, StepBar())
+        job = flags.deliver(job, StepBar())
     except typer.Exit:
         if target:
-            _save(client, client.get(job), target, as_json)
+            _save(flags.client, flags.client.get(job), target, quietly=flags.as_json)
         raise
     if target:
-        _save(client, job, target, as_json)
+        _save(flags.client, job, target, quietly=flags.as_json)
 
 
 def _format_of(target: Path) -> str | None:

@@ -9,10 +9,11 @@ import typer
 from stoker import Job, Status
 from stoker.calls import Filters
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.following import PATIENCE_SECONDS, deliver, follow, report
 from stoker_cli.terminal import out, plain, table, write_json
 
-app = typer.Typer()
+app = App()
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 StatusFilter = Annotated[Status | None, typer.Option(help="Only jobs with this status.")]
@@ -29,11 +30,11 @@ def jobs(
     group: options.GroupName = None,
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
     as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """List jobs, newest first."""
-    found = itertools.islice(options.connect(url, data).jobs(**_filters(status, kind, model, group)), limit)
+    found = itertools.islice(connection.client.jobs(**_filters(status, kind, model, group)), limit)
     if as_json:
         for job in found:
             write_json(job)
@@ -47,15 +48,15 @@ def jobs(
 
 
 @app.command(rich_help_panel="Jobs")
-def get(job_id: JobId, as_json: options.AsJson = False, url: options.Url = None, data: options.Data = None) -> None:
+def get(job_id: JobId, as_json: options.AsJson = False, *, connection: options.Connection) -> None:
     """Print a job with its result so far, as indented JSON. With --json, on one line."""
-    write_json(options.connect(url, data).get(job_id), indent=None if as_json else 2)
+    write_json(connection.client.get(job_id), indent=None if as_json else 2)
 
 
 @app.command(rich_help_panel="Jobs")
-def watch(job_id: JobId, as_json: options.AsJson = False, url: options.Url = None, data: options.Data = None) -> None:
+def watch(job_id: JobId, as_json: options.AsJson = False, *, connection: options.Connection) -> None:
     """Follow a job from its start. With --json, print its events. Ctrl-C leaves the job running."""
-    client = options.connect(url, data)
+    client = connection.client
     job = client.get(job_id)
     if as_json:
         for event in client.stream(job, retry_seconds=PATIENCE_SECONDS):
@@ -73,11 +74,12 @@ def cancel(
     model: options.ModelName = None,
     group: options.GroupName = None,
     as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """Cancel jobs. They keep what they have made."""
-    client, filters = options.connect(url, data), _filters(status, kind, model, group)
+    client = connection.client
+    filters = _filters(status, kind, model, group)
     if bool(job_ids) == (everything or any(filters.values())):
         raise typer.BadParameter("Give either job ids, or filters such as --group, or --all.")
     for job in map(client.cancel, job_ids or []):
@@ -92,11 +94,11 @@ def retry(
     job_id: JobId,
     detach: options.Detach = False,
     as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    connection: options.Connection,
 ) -> None:
     """Run an ended job again, as a new job."""
-    client = options.connect(url, data)
+    client = connection.client
     deliver(client, client.retry(job_id), detach, as_json)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.settings import Config, server_settings
 from stoker_cli.terminal import notes, out, table
 from stoker_schemas.access import NAME, Role
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
+app = App(help="Create, list and revoke API keys.", no_args_is_help=True)
 
 
 @app.command()

@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from stoker_cli import options
+from stoker_cli.app import App
 from stoker_cli.settings import Config, default_config, server_settings
 from stoker_cli.stack.folder import DataFolder
 
-app = typer.Typer()
+app = App()
 
 Host = Annotated[str | None, typer.Option(help="Where the API listens. The default is 127.0.0.1.")]
 Port = Annotated[int | None, typer.Option(help="The API's port. The default is 8000.")]

@@ -10,14 +10,14 @@ import typer
 from stoker import Job, Stoker
 from stoker.uploads import replacing
 from stoker_cli import options
-from stoker_cli.following import deliver
+from stoker_cli.app import App
 from stoker_cli.terminal import write
 from stoker_cli.views.bar import Bar
 from stoker_cli.views.whisper import RecordingBar, WhisperView
 from stoker_schemas.transcripts import render
 from stoker_schemas.whisper import WhisperResult
 
-app = typer.Typer()
+app = App()
 
 
 class Format(StrEnum):
@@ -39,25 +39,17 @@ def transcribe(
     prompt: Annotated[str | None, typer.Option(help="Text whose spelling and style to follow.")] = None,
     hotword: Annotated[list[str] | None, typer.Option(help="A name or term to expect. Repeatable.")] = None,
     beams: Annotated[int | None, typer.Option(help="Search with this many beams.")] = None,
-    more: options.Set = None,
-    model: options.ModelName = None,
-    priority: options.Priority = None,
-    group: options.GroupName = None,
-    deadline: options.Deadline = None,
-    detach: options.Detach = False,
-    as_json: options.AsJson = False,
-    url: options.Url = None,
-    data: options.Data = None,
+    *,
+    flags: options.KindSubmission,
 ) -> None:
     """Transcribe a recording. Ctrl-C cancels the job, and keeps what is finished."""
-    if detach and (format or output):
+    if flags.detach and (format or output):
         raise typer.BadParameter("A detached job is not waited for, so no transcript is written.")
-    if as_json and format and not output:
+    if flags.as_json and format and not output:
         raise typer.BadParameter("With --json, the transcript needs --output.", param_hint="--format")
     output = output and options.writable(output, file)
     format = format or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.txt)
-    given = options.job_input(
-        more,
+    input = flags.input(
         language=language,
         task="translate" if translate else None,
         word_timestamps=words or None,
@@ -65,16 +57,15 @@ def transcribe(
         hotwords=hotword or None,
         num_beams=beams,
     )
-    client = options.connect(url, data)
-    given["file_id"] = _upload(client, file)
-    job = client.submit("whisper", given, model=model, priority=priority, group=group, deadline_seconds=deadline)
+    input["file_id"] = _upload(flags.client, file)
+    job = flags.submit("whisper", input, flags.model)
     if not output and format is Format.txt:
-        deliver(client, job, detach, as_json, WhisperView())
+        flags.deliver(job, WhisperView())
         return
     try:
-        job = deliver(client, job, detach, as_json, RecordingBar())
+        job = flags.deliver(job, RecordingBar())
     except typer.Exit:
-        _save(client.get(job), format, output)
+        _save(flags.client.get(job), format, output)
         raise
     _save(job, format, output)
 
