@@ -118,14 +118,18 @@ def batch_path(batch: BatchRef) -> str:
 
 
 def local_files(input: Input) -> dict[str, Path]:
-    """The options whose value is a path, which must be uploaded first."""
-    return {} if isinstance(input, JobInput) else {name: v for name, v in input.items() if isinstance(v, Path)}
+    """The options whose value is a path. `stoker.uploads.paths_in` also finds those further down."""
+    options = options_of(input)
+    return {name: value for name, value in options.items() if isinstance(value, Path)}
+
+
+def options_of(input: Input) -> dict[str, Any]:
+    return input.model_dump(exclude_unset=True) if isinstance(input, JobInput) else dict(input)
 
 
 def submit(kind: str, input: Input, wait: float = 0, **options: Unpack[SubmitOptions]) -> Call[Job]:
     headers = _once(options.pop("idempotency_key", None))
-    given = input.model_dump(exclude_unset=True) if isinstance(input, JobInput) else dict(input)
-    body = {"kind": kind, "input": given, **options}
+    body = {"kind": kind, "input": options_of(input), **options}
     return Call("POST", "/v1/jobs", Job.model_validate, body, headers=headers, wait=wait)
 
 

@@ -24,13 +24,12 @@ from stoker.calls import (
 from stoker.errors import WaitTimeout
 from stoker.retrying import RETRYABLE, Replicas, Tries, check
 from stoker.sse import EventReader
-from stoker.uploads import OnProgress, Source, Upload, replacing
+from stoker.uploads import OnProgress, Source, Upload, paths_in, replacing, with_file_ids
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope
 from stoker_schemas.batches import Batch
 from stoker_schemas.events import Event
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, Pool, Worker
-from stoker_schemas.inputs import JobInput
 from stoker_schemas.jobs import Group, Job
 from stoker_schemas.tokenize import Tokenized
 from stoker_schemas.transcripts import TranscriptFormat
@@ -216,8 +215,9 @@ class Stoker:
         return self._send(calls.usage(days, all_tenants))
 
     def _uploaded(self, input: Input) -> Input:
-        ids = {name: (self.upload(path)).id for name, path in calls.local_files(input).items()}
-        return input if isinstance(input, JobInput) else {**input, **ids}
+        options = calls.options_of(input)
+        file_ids = {path: (self.upload(path)).id for path in paths_in(options)}
+        return with_file_ids(options, file_ids) if file_ids else options
 
     def _send(self, call: Call[T], retry_seconds: float | None = None) -> T:
         tries = Tries(self._replicas, retry_seconds)

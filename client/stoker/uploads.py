@@ -3,7 +3,7 @@
 import contextlib
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,6 +35,28 @@ class Upload(io.BufferedReader):
         if self._on_progress:
             self._on_progress(self.tell(), self._size)
         return chunk
+
+
+def paths_in(value: object) -> list[Path]:
+    """The files that an input names at any depth, each once."""
+    if isinstance(value, Path):
+        return [value]
+    if isinstance(value, Mapping):
+        return paths_in(list(value.values()))
+    if isinstance(value, list | tuple):
+        return list(dict.fromkeys(path for item in value for path in paths_in(item)))
+    return []
+
+
+def with_file_ids(value: Any, file_ids: Mapping[Path, str]) -> Any:
+    """A copy of an input, with the id of its upload in place of each path."""
+    if isinstance(value, Path):
+        return file_ids[value]
+    if isinstance(value, Mapping):
+        return {name: with_file_ids(item, file_ids) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_file_ids(item, file_ids) for item in value]
+    return value
 
 
 @contextlib.contextmanager
