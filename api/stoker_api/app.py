@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
-from stoker_api.auth.middleware import PUBLIC, Gate
+from stoker_api.auth.middleware import PUBLIC, AuthMiddleware
 from stoker_api.http import errors
 from stoker_api.routes import (
     access,
@@ -26,7 +26,7 @@ from stoker_api.routes import (
     tokenize,
     transcripts,
 )
-from stoker_api.state import Service
+from stoker_api.state import AppState
 from stoker_schemas import __version__
 from stoker_schemas.config import Settings
 
@@ -38,10 +38,13 @@ Every error is `{"error": {"code", "message", "param", "type"}}`. 429 and 503 ca
 def create_app(settings: Settings) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        service = app.state.service = Service(settings)
-        service.start()
+        state = app.state.stoker = AppState(settings)
+        # For `auth` and `http`, which know nothing of the rest.
+        app.state.authenticator = state.authenticator
+        app.state.limits = settings.limits
+        state.start()
         yield
-        await service.stop()
+        await state.stop()
 
     # FastAPI hides this while it builds validators, but ours are built later, on first use.
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
@@ -70,7 +73,7 @@ def create_app(settings: Settings) -> FastAPI:
     ):
         app.include_router(module.router)
     errors.install(app)
-    app.add_middleware(Gate)
+    app.add_middleware(AuthMiddleware)
     if settings.cors_origins:
         exposed = ["Location", "Retry-After", "X-Job-Id"]
         app.add_middleware(

@@ -12,15 +12,15 @@ from pathlib import Path
 @functools.cache
 def commit() -> str | None:
     """From the image's build, a git install or a checkout. A plain wheel has none. The first call blocks."""
-    if given := os.environ.get("STOKER_BUILD_SHA"):
-        return given
+    if sha := os.environ.get("STOKER_BUILD_SHA"):
+        return sha
     with contextlib.suppress(metadata.PackageNotFoundError, OSError, subprocess.SubprocessError):
         origin = json.loads(metadata.distribution("stoker").read_text("direct_url.json") or "{}")
         if "vcs_info" in origin:
             return str(origin["vcs_info"]["commit_id"])
         if origin.get("dir_info", {}).get("editable"):
-            asked = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
-            return subprocess.run(asked, capture_output=True, text=True, timeout=5, check=True).stdout.strip()
+            command = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
+            return subprocess.run(command, capture_output=True, text=True, timeout=5, check=True).stdout.strip()
     return None
 
 

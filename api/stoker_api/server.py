@@ -11,7 +11,7 @@ from fastapi import FastAPI
 
 from stoker_api.app import create_app
 from stoker_api.auth.local_only import is_loopback
-from stoker_api.state import PING_SECONDS
+from stoker_api.state import PING_SECONDS, AppState
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
 from stoker_store.keys import Keys
@@ -73,5 +73,6 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Streams would never end by themselves.
-        self._app.state.service.desk.hub.close()
+        state: AppState = self._app.state.stoker
+        state.close_streams()
         await super().shutdown(sockets)

@@ -1,17 +1,32 @@
-"""The state of one API process."""
+"""Builds the parts of one API process, gives each what it uses, and starts their background work."""
 
-import contextlib
-from collections.abc import Iterator
+from functools import partial
 
-from stoker_api.auth.keys import Keyring
-from stoker_api.batches.scheduler import Foreman
-from stoker_api.jobs.service import Desk
-from stoker_api.keeper.passes import Keeper
-from stoker_api.keeper.webhooks import Webhooks
-from stoker_api.streaming.hub import Budget
+from stoker_api.auth.authenticator import Authenticator
+from stoker_api.auth.keys import KeyCache
+from stoker_api.auth.signed_urls import UrlSigner
+from stoker_api.batches.parse import LineParser
+from stoker_api.batches.results import ResultWriter
+from stoker_api.batches.scheduler import BatchScheduler
+from stoker_api.batches.steps import BatchSteps
+from stoker_api.batches.submit import LineSubmitter
+from stoker_api.dialects.lookups import Lookups
+from stoker_api.dialects.response import DialectResponse, ResponseFactory
+from stoker_api.jobs.admission import Admission
+from stoker_api.jobs.queue_position import QueuePositions
+from stoker_api.jobs.service import JobService
+from stoker_api.jobs.submit import Submitter
+from stoker_api.keeper.passes import start_passes
+from stoker_api.models.fleet_view import FleetView
+from stoker_api.models.metrics import Metrics
+from stoker_api.models.tenant_catalogs import TenantCatalogs
+from stoker_api.streaming.follower import Follower, FollowerFactory
+from stoker_api.streaming.hub import Hub
+from stoker_api.streaming.long_poll import LongPoll
+from stoker_api.streaming.sockets import OpenSockets
+from stoker_api.streaming.status_feed import StatusFeed
+from stoker_api.streaming.websocket import SessionFactory, SocketSession
 from stoker_schemas.config import Settings
-from stoker_schemas.errors import Code, Failure
-from stoker_store.keys import KeyRow
 from stoker_store.redis.throttle import Throttle
 from stoker_store.runtime.loops import Tasks, every
 from stoker_store.store import Store
@@ -19,51 +34,107 @@ from stoker_store.store import Store
 PING_SECONDS = 10
 
 
-class Service:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.store, self._tasks = settings, Store(settings), Tasks()
-        self.desk = Desk(self.store, settings, self._tasks)
-        self.keyring, self.throttle = Keyring(self.store, settings), Throttle(self.store.redis, settings)
-        self.sockets: dict[Budget, KeyRow] = {}
+class AppState:
+    """No part is given this. Routes get single parts of it, from `routes.dependencies`."""
 
-    def start(self) -> None:
-        tick, desk = self.settings.tick_seconds, self.desk
-        self._tasks.start(desk.hub.listen())
-        self._tasks.start(every(PING_SECONDS, desk.hub.ping))
-        for step in (
-            desk.hub.check_postgres,
-            desk.fleet_view.refresh,
-            desk.fleet_view.count_long_backlog,
-            self.check_keys,
-        ):
-            self._tasks.start(every(tick, step))
-        self._tasks.start(Foreman(desk).run())
-        Keeper(self.store, self.settings).start(self._tasks)
-        self._tasks.start(
-            every(tick, Webhooks(self.store.deliveries, self.settings, desk.signer, self._tasks).deliver_due)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = store = Store(settings)
+        self._tasks = Tasks()
+
+        self.signer = UrlSigner(store.files, settings)
+        self.keys = KeyCache(store.keys, store.files, settings)
+        throttle = Throttle(store.redis, settings)
+        self.authenticator = Authenticator(self.keys, self.signer, throttle, settings.cors_origins)
+
+        self.fleet_view = FleetView(store, settings)
+        self.catalogs = TenantCatalogs(settings, self.fleet_view, store.fleet)
+
+        positions = QueuePositions(store.queries, self.fleet_view, settings)
+        self.jobs = JobService(store=store, positions=positions, signer=self.signer, tasks=self._tasks)
+        self._admission = Admission(self.fleet_view, settings)
+        self._submitter = Submitter(
+            store=store, settings=settings, catalogs=self.catalogs, admission=self._admission, tasks=self._tasks
         )
 
-    async def check_keys(self) -> None:
-        await self.keyring.refresh()
-        if revoked := {budget for budget, key in self.sockets.items() if not self.keyring.holds(key)}:
-            for hang_up in filter(None, [budget.hang_up for budget in revoked]):
-                hang_up()
-            self.desk.hub.close(revoked)
+        self._hub = Hub(store.events, store.queries)
+        self.sockets = OpenSockets(self._hub, self.keys, settings.limits)
+        self.long_poll = LongPoll(
+            jobs=self.jobs, submitter=self._submitter, hub=self._hub, signer=self.signer, limits=settings.limits
+        )
+        self.follow: FollowerFactory = partial(
+            Follower, hub=self._hub, jobs=self.jobs, events=store.events, positions=positions, signer=self.signer
+        )
+        self.new_session: SessionFactory = partial(
+            SocketSession,
+            authenticator=self.authenticator,
+            jobs=self.jobs,
+            follow=self.follow,
+            status_feed=StatusFeed(self._hub, self.fleet_view, settings),
+            limits=settings.limits,
+        )
+
+        self._lookups = Lookups(store.files.blobs, self.fleet_view)
+        self.respond: ResponseFactory = partial(
+            DialectResponse,
+            authenticator=self.authenticator,
+            submitter=self._submitter,
+            jobs=self.jobs,
+            sockets=self.sockets,
+            follow=self.follow,
+            lookups=self._lookups,
+        )
+
+        self.metrics = Metrics(
+            models=settings.models,
+            fleet_view=self.fleet_view,
+            fleet=store.fleet,
+            redis=store.redis,
+            sockets=self.sockets,
+        )
+
+    def start(self) -> None:
+        tick = self.settings.tick_seconds
+        self._tasks.start(self._hub.listen())
+        self._tasks.start(every(PING_SECONDS, self._hub.ping))
+        self._tasks.start(every(tick, self._hub.check_postgres))
+        self._tasks.start(every(tick, self.fleet_view.refresh))
+        self._tasks.start(every(tick, self.fleet_view.count_long_backlog))
+        self._tasks.start(every(tick, self._check_keys))
+        self._tasks.start(self._batch_scheduler().run())
+        start_passes(self.store, self.settings, self.signer, self._tasks)
+
+    def close_streams(self) -> None:
+        self._hub.close()
 
     async def stop(self) -> None:
-        await self.desk.abandoned()
+        await self.jobs.finish_background_cancels()
         await self._tasks.stop()
         await self.store.close()
 
-    @contextlib.contextmanager
-    def socket(self, key: KeyRow) -> Iterator[Budget]:
-        """Admit one WebSocket or SSE stream."""
-        limits = self.settings.limits
-        if len(self.sockets) >= limits.max_sockets:
-            message = f"This API process already holds {limits.max_sockets} streams (limits.max_sockets)."
-            raise Failure(Code.TOO_MANY_SOCKETS, message)
-        self.sockets[budget := Budget(limits.max_buffer_bytes)] = key
-        try:
-            yield budget
-        finally:
-            del self.sockets[budget]
+    async def _check_keys(self) -> None:
+        await self.keys.refresh()
+        self.sockets.close_revoked()
+
+    def _batch_scheduler(self) -> BatchScheduler:
+        batches, files, settings = self.store.batches, self.store.files, self.settings
+        parser = LineParser(files, files.blobs, settings.limits)
+        results = ResultWriter(
+            batches=batches,
+            parser=parser,
+            files=files,
+            signer=self.signer,
+            lookups=self._lookups,
+            retention_seconds=settings.retention_seconds,
+        )
+        steps = BatchSteps(
+            batches=batches,
+            parser=parser,
+            submitter=LineSubmitter(
+                batches=batches, parser=parser, submitter=self._submitter, admission=self._admission
+            ),
+            results=results,
+            jobs=self.jobs,
+            tick_seconds=settings.tick_seconds,
+        )
+        return BatchScheduler(batches=batches, steps=steps, files=files, tick_seconds=settings.tick_seconds)

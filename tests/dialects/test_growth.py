@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from stoker_api.dialects.deltas import Growth
+from stoker_api.dialects.deltas import DeltaReader
 from stoker_schemas.errors import Failure
 
 
@@ -15,24 +15,24 @@ def call(index, arguments):
 FIRST = {"index": 0, "text": "ab", "token_ids": [1], "tool_calls": [call(0, '{"ho')]}
 
 
-def grown():
-    growth = Growth()
-    assert growth.after("progress", {"deltas": [copy.deepcopy(FIRST)]}) == [FIRST]
-    return growth
+def reader_after_first():
+    reader = DeltaReader()
+    assert reader.after("progress", {"deltas": [copy.deepcopy(FIRST)]}) == [FIRST]
+    return reader
 
 
 def test_a_snapshot_gives_only_what_is_new():
     first = {"text": "abc", "token_ids": [1, 2], "tool_calls": [call(0, '{"hour":1}'), call(1, "")]}
     snapshot = {"result": {"outputs": [first, {"text": "z", "token_ids": [9], "finish_reason": "eos"}]}}
-    growth = grown()
-    assert growth.after("snapshot", copy.deepcopy(snapshot)) == [
+    reader = reader_after_first()
+    assert reader.after("snapshot", copy.deepcopy(snapshot)) == [
         {"index": 0, "text": "c", "token_ids": [2], "tool_calls": [call(0, 'ur":1}'), call(1, "")]},
         {"index": 1, "text": "z", "token_ids": [9], "finish_reason": "eos"},
     ]
-    assert growth.after("done", snapshot) == []
+    assert reader.after("done", snapshot) == []
 
 
 @pytest.mark.parametrize("change", [{"text": "a"}, {"text": "xbc"}, {"tool_calls": []}, {"token_ids": [7]}, None])
 def test_a_snapshot_that_takes_anything_back_is_an_error(change):
     with pytest.raises(Failure, match="take back"):
-        grown().after("snapshot", {"result": change and {"outputs": [FIRST | change]}})
+        reader_after_first().after("snapshot", {"result": change and {"outputs": [FIRST | change]}})

@@ -6,7 +6,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from stoker import ApiError
-from stoker_api.auth.signed_urls import Signer
+from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.keeper.webhooks import Webhooks
 from stoker_schemas.config import Settings
 from stoker_store.jobs.rows import new_id
@@ -57,7 +57,7 @@ async def deliver(store, url, passes, **settings):
     async def resolve(host, port):
         return ["127.0.0.1"]
 
-    hooks = Webhooks(store.deliveries, settings, Signer(store.files, settings), Tasks(), resolve)
+    hooks = Webhooks(store.deliveries, settings, UrlSigner(store.files, settings), Tasks(), resolve)
     webhook = {"url": url, "status": "pending", "attempts": 0}
     (row,) = await store.transitions.submit(
         [NewJob(new_id("job"), "default", "generation", "m", "{}", [], webhook=webhook)]

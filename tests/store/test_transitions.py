@@ -8,7 +8,11 @@ import pytest
 from alembic import command
 from sqlalchemy import create_engine
 
-from stoker_api.keeper.passes import BATCH, Keeper
+from stoker_api.keeper.batching import BATCH
+from stoker_api.keeper.expiry import Expiry
+from stoker_api.keeper.rescue import Rescue
+from stoker_api.keeper.retention import Retention
+from stoker_api.keeper.tickets import TicketTopUp
 from stoker_migrations import alembic_config, migrate
 from stoker_schemas.errors import Failure
 from stoker_store.jobs.rows import new_id
@@ -62,10 +66,10 @@ async def test_the_database_refuses_a_second_ending(store, settings):
 async def test_racing_keepers_rescue_each_job_once(store, settings):
     await submit(store, BATCH + 50)
     rows, when = await claim(store, BATCH + 50), await store.queries.now()
-    assert await Keeper(store, settings).rescue(when) == 0
+    assert await Rescue(store, settings).rescue_lapsed(when) == 0
     with psycopg.connect(settings.database_url) as connection:
         connection.execute("UPDATE jobs SET lease_expires_at = now() - interval '1 s'")
-    assert sum(await asyncio.gather(*(Keeper(store, settings).rescue(when) for _ in range(3)))) == len(rows)
+    assert sum(await asyncio.gather(*(Rescue(store, settings).rescue_lapsed(when) for _ in range(3)))) == len(rows)
     assert {(row.status, len(row.attempts)) for row in await store.queries.get([r.id for r in rows])} == {("queued", 1)}
 
 
@@ -74,13 +78,13 @@ async def test_a_keeper_that_has_just_reached_the_database_gives_workers_a_lease
     await claim(store)
     with psycopg.connect(settings.database_url) as connection:
         connection.execute("UPDATE jobs SET lease_expires_at = now() - interval '1 hour'")
-    assert await Keeper(store, settings).watch_leases() == 0
+    assert await Rescue(store, settings).run() == 0
 
 
 async def test_a_rescued_attempt_can_store_log_and_save_nothing(store, settings):
     await submit(store)
     (row,) = await claim(store)
-    await Keeper(store, settings).rescue(await later(store))
+    await Rescue(store, settings).rescue_lapsed(await later(store))
     row.result = {"late": True}
     assert await store.transitions.settle([Partial.of(row, Reason.SUCCEEDED)]) == [None]
     await store.events.append([Logged(Entry.of(row, seq_of(row.epoch, 2), 0, "progress", {"result": row.result}))])
@@ -92,21 +96,20 @@ async def test_a_rescued_attempt_can_store_log_and_save_nothing(store, settings)
 
 async def test_the_keeper_tops_tickets_up_to_the_claimable_jobs_and_no_further(store, settings):
     await submit(store, 7)
-    keeper = Keeper(store, settings)
-    assert await keeper.top_up_tickets() == 7
+    top_up = TicketTopUp(store, settings)
+    assert await top_up.run() == 7
     while await store.tickets.waiting("scripted") < 7:
         await asyncio.sleep(0.01)
-    assert await keeper.top_up_tickets() == 0
+    assert await top_up.run() == 0
 
 
 async def test_expiry_and_retention_work_through_more_than_one_batch(store, settings):
     await submit(store, 2 * BATCH + 1, deadline_seconds=1e-6)
     (kept,) = await submit(store)
-    keeper = Keeper(store, settings)
-    assert (await keeper.expire(), await keeper.apply_retention()) == (2 * BATCH + 1, 0)
+    assert (await Expiry(store).run(), await Retention(store).run()) == (2 * BATCH + 1, 0)
     with psycopg.connect(settings.database_url) as connection:
         connection.execute("UPDATE jobs SET retained_until = now() WHERE status = 'expired'")
-    assert await keeper.apply_retention() == 2 * BATCH + 1
+    assert await Retention(store).run() == 2 * BATCH + 1
     assert await store.queries.get([kept.id]) == [kept]
 
 

@@ -3,38 +3,26 @@
 import base64
 import hmac
 import time
-from dataclasses import dataclass
 
-from stoker_schemas.access import DEFAULT_TENANT, Role, Scope, TokenRequest
+from stoker_api.auth.caller import Grant
+from stoker_schemas.access import DEFAULT_TENANT, Role, TokenRequest
 from stoker_schemas.codec import dumps, loads
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
-from stoker_store.keys import KeyRow, key_hash
+from stoker_store.files.records import Files
+from stoker_store.keys import KeyRow, Keys, key_hash
 from stoker_store.postgres.grouping import Grouper
-from stoker_store.store import Store
 
 TOKEN_PREFIX = "stt_"
-# Stands in for a key while there is none.
-OPEN_DOOR = KeyRow("open", "", DEFAULT_TENANT, Role.ADMIN)
+# Every caller has this one until the first key is made.
+ANONYMOUS_KEY = KeyRow("open", "", DEFAULT_TENANT, Role.ADMIN)
 
 
-@dataclass(frozen=True, slots=True)
-class Grant:
-    """What a browser token may do, of all that its key may."""
-
-    key_id: str
-    scopes: list[Scope]
-    job_ids: list[str] | None
-    expires: int
-
-    def allows(self, scope: Scope | None, job_id: str | None) -> bool:
-        covered = scope == "upload" or self.job_ids is None or job_id in self.job_ids
-        return scope in self.scopes and covered and time.time() < self.expires
-
-
-class Keyring:
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._secret = store, b""
+class KeyCache:
+    def __init__(self, keys: Keys, files: Files, settings: Settings) -> None:
+        self._keys = keys
+        self._files = files
+        self._secret = b""
         # Its id depends on the key, so that changing the key ends its tokens.
         hashed = key_hash(settings.admin_key) if settings.admin_key else None
         self._configured = [KeyRow(key_hash(hashed)[:12], hashed, DEFAULT_TENANT, Role.ADMIN)] if hashed else []
@@ -43,9 +31,9 @@ class Keyring:
         self._refresh = Grouper(self._read)
 
     @property
-    def open(self) -> bool:
+    def keyless(self) -> bool:
         """No key has ever been made."""
-        return OPEN_DOOR.id in self._by_id
+        return ANONYMOUS_KEY.id in self._by_id
 
     async def load(self) -> None:
         if not self._secret:
@@ -54,7 +42,7 @@ class Keyring:
     async def refresh(self) -> None:
         await self._refresh(None)
 
-    def holds(self, key: KeyRow) -> bool:
+    def is_valid(self, key: KeyRow) -> bool:
         return key.id in self._by_id
 
     async def find(self, key: str) -> KeyRow | None:
@@ -63,13 +51,13 @@ class Keyring:
             await self.refresh()
         return self._by_hash.get(hashed)
 
-    def issue(self, key: KeyRow, asked: TokenRequest) -> tuple[str, int]:
-        expires = int(time.time()) + asked.ttl_seconds + 1
-        claims = dumps([key.id, asked.scopes, None if asked.all_jobs else asked.job_ids, expires])
+    def issue_token(self, key: KeyRow, request: TokenRequest) -> tuple[str, int]:
+        expires = int(time.time()) + request.ttl_seconds + 1
+        claims = dumps([key.id, request.scopes, None if request.all_jobs else request.job_ids, expires])
         body = base64.urlsafe_b64encode(claims.encode()).decode().rstrip("=")
         return f"{TOKEN_PREFIX}{body}.{self._sign(body)}", expires
 
-    async def redeem(self, token: str) -> tuple[KeyRow, Grant]:
+    async def verify_token(self, token: str) -> tuple[KeyRow, Grant]:
         body, _, signature = token.removeprefix(TOKEN_PREFIX).partition(".")
         if not (token.isascii() and hmac.compare_digest(signature, self._sign(body))):
             raise Failure(Code.UNAUTHORIZED, "The token is not one that POST /v1/tokens made.")
@@ -85,10 +73,10 @@ class Keyring:
     def _sign(self, body: str) -> str:
         return hmac.digest(self._secret, f"token {body}".encode(), "sha256")[:20].hex()
 
-    async def _read(self, askers: list[None]) -> list[None]:
-        secret = self._secret or await self._store.files.signing_key()
-        ever = [*self._configured, *await self._store.keys.all()]
-        self._by_hash = {key.hash: key for key in ever if key.revoked_at is None}
-        self._by_id = {key.id: key for key in (self._by_hash.values() if ever else [OPEN_DOOR])}
+    async def _read(self, waiters: list[None]) -> list[None]:
+        secret = self._secret or await self._files.signing_key()
+        all_keys = [*self._configured, *await self._keys.all()]
+        self._by_hash = {key.hash: key for key in all_keys if key.revoked_at is None}
+        self._by_id = {key.id: key for key in (self._by_hash.values() if all_keys else [ANONYMOUS_KEY])}
         self._secret = secret
-        return askers
+        return waiters

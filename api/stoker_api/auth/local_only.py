@@ -1,6 +1,6 @@
 """Keeps a service that has no keys to this machine's own programs.
 
-A web page can make a browser call loopback. `Origin` gives such a call away, and `Host` gives away DNS rebinding.
+A web page can make a browser call loopback. `Origin` reveals such a call, and `Host` reveals DNS rebinding.
 """
 
 import ipaddress

@@ -14,7 +14,7 @@ from stoker_store.files.records import Files
 from stoker_store.redis.entries import Entry
 
 
-class Signer:
+class UrlSigner:
     def __init__(self, files: Files, settings: Settings) -> None:
         self._files, self._seconds = files, settings.signed_url_seconds
         self._base = (settings.public_url or settings.api_url).rstrip("/")

@@ -1,1 +1,1 @@
-"""Sees batches through: each line of a file becomes a job, and the results become two files."""
+"""Runs batches: each line of a file becomes a job, and the results become two files."""

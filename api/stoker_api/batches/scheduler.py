@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
-from stoker_api.batches.steps import Step
-from stoker_api.jobs.service import Desk
+from stoker_api.batches.steps import BatchSteps
 from stoker_schemas.errors import Failure
-from stoker_store.batches import BatchRow
+from stoker_store.batches import Batches, BatchRow
+from stoker_store.files.records import Files
 from stoker_store.runtime.loops import Tasks, every
 
 log = logging.getLogger(__name__)
@@ -15,24 +15,27 @@ log = logging.getLogger(__name__)
 _STEPS_AT_ONCE = 4
 
 
-class Foreman:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._batches, self._tick = desk, desk.store.batches, desk.settings.tick_seconds
-        self._steps = Tasks()
+class BatchScheduler:
+    def __init__(self, *, batches: Batches, steps: BatchSteps, files: Files, tick_seconds: float) -> None:
+        self._batches = batches
+        self._steps = steps
+        self._files = files
+        self._tick = tick_seconds
+        self._tasks = Tasks()
         self._free = asyncio.Semaphore(_STEPS_AT_ONCE)
 
     async def run(self) -> None:
         try:
             await every(self._tick / 4, self.take_due)
         finally:
-            await self._steps.stop()
+            await self._tasks.stop()
 
     async def take_due(self) -> None:
         while not self._free.locked() and (batch := await self._batches.take()):
             await self._free.acquire()
-            self._steps.start(self._see_through(batch)).add_done_callback(lambda _: self._free.release())
+            self._tasks.start(self._run_while_due(batch)).add_done_callback(lambda _: self._free.release())
 
-    async def _see_through(self, first: BatchRow) -> None:
+    async def _run_while_due(self, first: BatchRow) -> None:
         """After an outage or a bug nothing is stored, and the batch comes due again when its lease ends."""
         batch: BatchRow | None = first
         try:
@@ -43,12 +46,12 @@ class Foreman:
             log.warning("A batch is waiting: %s", failure)
 
     async def _step(self, batch: BatchRow) -> None:
-        step = asyncio.ensure_future(Step(self._desk, batch).run())
+        step = asyncio.ensure_future(self._steps.run_next(batch))
         try:
             while not (await asyncio.wait([step], timeout=self._tick))[0]:
                 if not await self._batches.renew(batch):
                     return
             if not await self._batches.release(batch, step.result()):
-                await self._desk.store.files.discard(filter(None, [batch.output_file_id, batch.error_file_id]))
+                await self._files.discard(filter(None, [batch.output_file_id, batch.error_file_id]))
         finally:
             step.cancel()

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from stoker_api.jobs.service import Desk
+from stoker_api.dialects.lookups import Lookups
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Status
@@ -26,7 +26,7 @@ class Call(ABC):
     requests: list[JobRequest]
 
     @abstractmethod
-    async def answer(self, jobs: list[Json], desk: Desk) -> Json | list[Json] | tuple[str, str]:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | list[Json] | tuple[str, str]:
         """From jobs that have all succeeded: JSON, or a text and its media type."""
 
     def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
@@ -36,12 +36,12 @@ class Call(ABC):
     def closing_frames(self, jobs: list[Json]) -> Iterable[Json]:
         return ()
 
-    def job(self, kind: str, given: Json, **more: object) -> JobRequest:
-        with self.in_its_terms():
-            return job_request({"kind": kind, "input": given, **more})
+    def job(self, kind: str, options: Json, **more: object) -> JobRequest:
+        with self.dialect_field_names():
+            return job_request({"kind": kind, "input": options, **more})
 
     @contextlib.contextmanager
-    def in_its_terms(self) -> Iterator[None]:
+    def dialect_field_names(self) -> Iterator[None]:
         """A refusal names the field that the caller wrote."""
         try:
             yield

@@ -5,11 +5,15 @@ from typing import Any
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.events import fold
+from stoker_schemas.kinds import RULES
+from stoker_schemas.text import Output
 
-_APPENDED = ("text", "reasoning", "token_ids", "tokens")
+_OUTPUTS = RULES["deltas"].into or "deltas"
+# As in folding, every other field of an output only grows at its end.
+_APPENDED = [name for name in Output.model_fields if name not in ("finish_reason", "parsed", "tool_calls")]
 
 
-class Growth:
+class DeltaReader:
     def __init__(self) -> None:
         self.result: Json = {}
 
@@ -28,7 +32,7 @@ class Growth:
 
 
 def _outputs(result: Json) -> list[Json]:
-    outputs: list[Json] = result.get("outputs", [{"text": result.get("text")}])
+    outputs: list[Json] = result.get(_OUTPUTS, [{"text": result.get("text")}])
     return outputs
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from stoker_api.dialects.call import Call, refused
-from stoker_api.jobs.service import Desk
+from stoker_api.dialects.lookups import Lookups
 from stoker_schemas.codec import Json, loads
 from stoker_schemas.tgi import TgiGrammar, TgiRequest
 from stoker_store.jobs.rows import JobRow
 
 _REASONS = {"length": "length", "eos": "eos_token", "stop": "stop_sequence"}
-_AS_GIVEN = {"frequency_penalty", "max_new_tokens", "repetition_penalty", "stop", "truncate", "watermark"}
+_SAME_NAMES = {"frequency_penalty", "max_new_tokens", "repetition_penalty", "stop", "truncate", "watermark"}
 # With the value at which each does nothing.
 _WARPERS = {"temperature": 1, "top_k": 0, "top_p": 1, "typical_p": 1}
 _TOKEN = ("id", "text", "logprob", "special")
@@ -29,24 +29,34 @@ class Generate(Call):
 
     def __init__(self, request: TgiRequest, model: str | None, stream: bool, in_list: bool = False) -> None:
         self.stream, self._in_list = stream, in_list
-        asked = self._asked = request.parameters
-        self._opening = request.inputs if asked.return_full_text else ""
-        self._detailed = asked.details or asked.decoder_input_details
+        parameters = self._parameters = request.parameters
+        self._opening = request.inputs if parameters.return_full_text else ""
+        self._detailed = parameters.details or parameters.decoder_input_details
         self._sent, self._pending = 0, ""
-        warpers = {name: v for name, neutral in _WARPERS.items() if (v := getattr(asked, name)) not in (None, neutral)}
-        sampled = asked.do_sample or bool(warpers) or (asked.best_of > 1 and asked.temperature is not None)
-        if stream and asked.best_of > 1:
+        warpers = {
+            name: value
+            for name, neutral in _WARPERS.items()
+            if (value := getattr(parameters, name)) not in (None, neutral)
+        }
+        sampled = (
+            parameters.do_sample or bool(warpers) or (parameters.best_of > 1 and parameters.temperature is not None)
+        )
+        if stream and parameters.best_of > 1:
             raise refused("parameters.best_of", "Cannot be streamed.")
-        if stream and asked.decoder_input_details:
+        if stream and parameters.decoder_input_details:
             raise refused("parameters.decoder_input_details", "Cannot be streamed.")
-        given = asked.model_dump(include=_AS_GIVEN) | warpers
-        given |= {"prompt": request.inputs, "include_stop": True, "do_sample": sampled, "n": asked.best_of}
-        given |= {"seed": asked.seed, "adapter": asked.adapter_id, "structured": structure(asked.grammar)}
-        given["logprobs"] = asked.top_n_tokens if stream or self._detailed or asked.best_of > 1 else None
-        given["prompt_logprobs"] = 0 if asked.decoder_input_details else None
-        self.requests = [self.job("generation", given, model=model)]
+        options = parameters.model_dump(include=_SAME_NAMES) | warpers
+        options |= {"prompt": request.inputs, "include_stop": True, "do_sample": sampled, "n": parameters.best_of}
+        options |= {
+            "seed": parameters.seed,
+            "adapter": parameters.adapter_id,
+            "structured": structure(parameters.grammar),
+        }
+        options["logprobs"] = parameters.top_n_tokens if stream or self._detailed or parameters.best_of > 1 else None
+        options["prompt_logprobs"] = 0 if parameters.decoder_input_details else None
+        self.requests = [self.job("generation", options, model=model)]
 
-    async def answer(self, jobs: list[Json], desk: Desk) -> Json | list[Json]:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | list[Json]:
         result = jobs[0]["result"]
         best, *others = sorted(enumerate(result["outputs"]), key=lambda item: -_mean_logprob(item[1]))
         answer: Json = {"generated_text": self._opening + best[1]["text"]}
@@ -66,7 +76,7 @@ class Generate(Call):
             self._sent += 1
             self._pending = self._pending[0 if token["special"] else len(piece) :]
             frame: Json = {"index": self._sent, "token": _token(token, piece), "generated_text": None, "details": None}
-            if self._asked.top_n_tokens:
+            if self._parameters.top_n_tokens:
                 frame["top_tokens"] = [_token(other) for other in token["top"]]
             if number == len(tokens) and delta.get("finish_reason") in _REASONS:
                 frame["generated_text"] = self._opening + output["text"]
@@ -80,7 +90,7 @@ class Generate(Call):
             "prefill": [{name: token[name] for name in _TOKEN[:3]} for token in result.get("prompt_tokens") or []],
             "tokens": list(map(_token, tokens, _pieces(tokens, output["text"]))),
         }
-        if self._asked.top_n_tokens:
+        if self._parameters.top_n_tokens:
             details["top_tokens"] = [[_token(other) for other in token["top"]] for token in tokens]
         return details
 

@@ -60,7 +60,7 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def read_first(request: Request) -> Response:
-            limits: Limits = request.app.state.service.settings.limits
+            limits: Limits = request.app.state.limits
             most = limits.max_body_bytes
 
             def too_large(got: str) -> Failure:

@@ -8,10 +8,9 @@ from typing import Self
 
 from fastapi import Request
 
-from stoker_api.auth.dependencies import Caller
 from stoker_api.http.multipart import Field, Form
 from stoker_schemas.errors import Code, Failure
-from stoker_store.files.records import Draft, FileRow
+from stoker_store.files.records import Draft, FileRow, Files
 
 _UNTYPED = "application/octet-stream"
 _MAX_FIELDS, _MAX_FIELD_BYTES = 256, 2**15
@@ -20,9 +19,13 @@ _MAX_FIELDS, _MAX_FIELD_BYTES = 256, 2**15
 class Upload:
     """Use as `async with`. If the block fails, the files are erased."""
 
-    def __init__(self, caller: Caller, request: Request, file_fields: Collection[str]) -> None:
-        self._files, self._tenant, self._file_fields = caller.desk.store.files, caller.tenant, file_fields
-        self._form = Form(request, caller.service.settings.limits.max_upload_bytes)
+    def __init__(
+        self, request: Request, file_fields: Collection[str], *, files: Files, tenant: str, max_bytes: int
+    ) -> None:
+        self._file_fields = file_fields
+        self._files = files
+        self._tenant = tenant
+        self._form = Form(request, max_bytes)
         self.drafts: dict[str, tuple[Field, Draft]] = {}
         self.fields: defaultdict[str, list[str]] = defaultdict(list)
         """`name[]` counts as `name`."""
@@ -70,6 +73,6 @@ def form_body(*files: str, **texts: str) -> dict[str, object]:
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 
 
-def _media_type(given: str, filename: str) -> str:
-    found = re.match(r"[a-z]{1,20}/[a-z0-9.+-]{1,100}", given.lower())
+def _media_type(declared: str, filename: str) -> str:
+    found = re.match(r"[a-z]{1,20}/[a-z0-9.+-]{1,100}", declared.lower())
     return found[0] if found and found[0] != _UNTYPED else mimetypes.guess_type(filename)[0] or _UNTYPED

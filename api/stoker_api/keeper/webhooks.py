@@ -16,7 +16,7 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx
 
-from stoker_api.auth.signed_urls import Signer
+from stoker_api.auth.signed_urls import UrlSigner
 from stoker_schemas import __version__
 from stoker_schemas.config import Settings
 from stoker_store.jobs.deliveries import Deliveries
@@ -45,9 +45,18 @@ async def _system_resolver(host: str, port: int) -> list[str]:
 
 class Webhooks:
     def __init__(
-        self, due: Deliveries, settings: Settings, signer: Signer, tasks: Tasks, resolve: Resolver = _system_resolver
+        self,
+        deliveries: Deliveries,
+        settings: Settings,
+        signer: UrlSigner,
+        tasks: Tasks,
+        resolve: Resolver = _system_resolver,
     ) -> None:
-        self._due, self._settings, self._signer, self._tasks, self._resolve = due, settings, signer, tasks, resolve
+        self._deliveries = deliveries
+        self._settings = settings
+        self._signer = signer
+        self._tasks = tasks
+        self._resolve = resolve
         self._in_flight: Counter[str] = Counter()
         self._one_ended = asyncio.Event()
 
@@ -57,7 +66,9 @@ class Webhooks:
             self._one_ended.clear()
             # One tenant's dead receiver must not hold up the others'.
             busy = [tenant for tenant, count in self._in_flight.items() if count >= _BATCH]
-            rows = await self._due.take(_BATCH, 2 * _TIMEOUT, busy) if self._in_flight.total() < _IN_FLIGHT else []
+            rows = (
+                await self._deliveries.take(_BATCH, 2 * _TIMEOUT, busy) if self._in_flight.total() < _IN_FLIGHT else []
+            )
             for row in rows:
                 self._in_flight[row.tenant] += 1
                 self._tasks.start(self._deliver(row)).add_done_callback(partial(self._note_end, row.tenant))
@@ -90,7 +101,7 @@ class Webhooks:
         if error:
             retry = pauses[0] * random.uniform(1, 1.1) if pauses and not lasting else None
             log.warning("The webhook of job %s failed. %s", row.id, error, extra={"job_id": row.id})
-        await self._due.record(row.id, error, retry)
+        await self._deliveries.record(row.id, error, retry)
 
     async def _post(self, row: JobRow, url: httpx.URL) -> int:
         if not (secret := self._settings.tenant(row.tenant).webhook_secret):

@@ -1,14 +1,16 @@
 """The whole fleet's metrics from any replica. Workers leave theirs in Postgres, so they need no scrape of their own."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 
-from stoker_api.state import Service
+from stoker_api.models.fleet_view import FleetView
+from stoker_store.fleet import Fleet
+from stoker_store.redis.connection import RedisConnection
 
 _POOL_GAUGES = {
     "stoker_jobs_queued": ("queued", "Jobs that wait."),
@@ -16,6 +18,7 @@ _POOL_GAUGES = {
     "stoker_workers": ("workers", "Workers that have reported within a lease, and are not parked."),
     "stoker_desired_workers": ("desired_workers", "Workers that the claimable and running jobs need."),
 }
+_ENGINE_GAUGES = {"kv_usage": "The share of the KV cache in use.", "batch": "Sequences in the batch."}
 
 
 class _Collected:
@@ -26,31 +29,49 @@ class _Collected:
         return self._families
 
 
-async def render(service: Service) -> bytes:
-    await service.desk.fleet_view.refresh()
-    merged: dict[str, Metric] = {}
-    for worker, model, text in await service.store.fleet.metrics():
-        for family in text_string_to_metric_families(text):
-            into = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
-            for sample in family.samples:
-                into.add_sample(sample.name, sample.labels | {"model": model, "worker": worker}, sample.value)
-    return generate_latest(_Collected([*_gauges(service), *merged.values()]))
+class Metrics:
+    def __init__(
+        self, *, models: Iterable[str], fleet_view: FleetView, fleet: Fleet, redis: RedisConnection, sockets: Sized
+    ) -> None:
+        self._models = list(models)
+        self._fleet_view = fleet_view
+        self._fleet = fleet
+        self._redis = redis
+        self._sockets = sockets
 
+    async def render(self) -> bytes:
+        await self._fleet_view.refresh()
+        merged: dict[str, Metric] = {}
+        for worker, model, text in await self._fleet.metrics():
+            for family in text_string_to_metric_families(text):
+                into = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                for sample in family.samples:
+                    into.add_sample(sample.name, sample.labels | {"model": model, "worker": worker}, sample.value)
+        gauges = [*self._pool_gauges(), *self._engine_gauges(), *self._replica_gauges()]
+        return generate_latest(_Collected([*gauges, *merged.values()]))
 
-def _gauges(service: Service) -> Iterator[Metric]:
-    fleet_view = service.desk.fleet_view
-    pools = [fleet_view.pool(model) for model in service.settings.models]
-    for name, (field, meaning) in _POOL_GAUGES.items():
-        yield _gauge(name, meaning, ["model"], {(pool.model,): getattr(pool, field) for pool in pools})
-    failing = {(pool.model,): float(pool.state == "failing") for pool in pools}
-    yield _gauge("stoker_pool_failing", "1 while the model cannot be loaded.", ["model"], failing)
-    waits = {(p.model,): time.time() - since.timestamp() if (since := fleet_view.oldest(p.model)) else 0 for p in pools}
-    yield _gauge("stoker_oldest_queued_seconds", "The age of the oldest job that waits.", ["model"], waits)
-    for gauge, meaning in (("kv_usage", "The share of the KV cache in use."), ("batch", "Sequences in the batch.")):
-        values = {(w.model, w.id): w.engine[gauge] for w in fleet_view.workers if gauge in w.engine}
-        yield _gauge(f"stoker_engine_{gauge}", meaning, ["model", "worker"], values)
-    yield GaugeMetricFamily("stoker_redis_up", "1 while this replica reaches Redis.", float(service.store.redis.up))
-    yield GaugeMetricFamily("stoker_sockets", "WebSockets and SSE streams on this replica.", len(service.sockets))
+    def _pool_gauges(self) -> Iterator[Metric]:
+        pools = [self._fleet_view.pool(model) for model in self._models]
+        for name, (field, meaning) in _POOL_GAUGES.items():
+            yield _gauge(name, meaning, ["model"], {(pool.model,): getattr(pool, field) for pool in pools})
+        failing = {(pool.model,): float(pool.state == "failing") for pool in pools}
+        yield _gauge("stoker_pool_failing", "1 while the model cannot be loaded.", ["model"], failing)
+        waits = {(model,): self._longest_wait(model) for model in self._models}
+        yield _gauge("stoker_oldest_queued_seconds", "The age of the oldest job that waits.", ["model"], waits)
+
+    def _engine_gauges(self) -> Iterator[Metric]:
+        workers = self._fleet_view.workers
+        for name, meaning in _ENGINE_GAUGES.items():
+            values = {(worker.model, worker.id): worker.engine[name] for worker in workers if name in worker.engine}
+            yield _gauge(f"stoker_engine_{name}", meaning, ["model", "worker"], values)
+
+    def _replica_gauges(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("stoker_redis_up", "1 while this replica reaches Redis.", float(self._redis.up))
+        yield GaugeMetricFamily("stoker_sockets", "WebSockets and SSE streams on this replica.", len(self._sockets))
+
+    def _longest_wait(self, model: str) -> float:
+        since = self._fleet_view.oldest(model)
+        return time.time() - since.timestamp() if since else 0
 
 
 def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, float]) -> Metric:

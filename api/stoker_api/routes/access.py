@@ -5,9 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 
-from stoker_api.auth.dependencies import Asking
+from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.bodies import JsonRoute
 from stoker_api.http.errors import documented
+from stoker_api.routes.dependencies import JobsDep, KeysDep, QueriesDep
 from stoker_schemas.access import BrowserToken, TokenRequest, UsageList
 from stoker_schemas.errors import Code, Failure
 
@@ -16,22 +17,26 @@ router = APIRouter(prefix="/v1", tags=["access"], route_class=JsonRoute)
 
 @router.post("/tokens", responses=documented(404, 413))
 async def create_token(
-    caller: Asking, request: Annotated[TokenRequest, Body(examples=[{"scopes": ["upload"]}])]
+    caller: KeyHolder,
+    jobs: JobsDep,
+    keys: KeysDep,
+    request: Annotated[TokenRequest, Body(examples=[{"scopes": ["upload"]}])],
 ) -> BrowserToken:
     """A short-lived token that a web page may hold. It ends early if the key that made it is revoked."""
     for job_id in request.job_ids:
-        await caller.desk.find(caller.tenant, job_id)
-    token, expires = caller.service.keyring.issue(caller.key, request)
+        await jobs.find(caller.tenant, job_id)
+    token, expires = keys.issue_token(caller.key, request)
     return BrowserToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
 
 @router.get("/usage", responses=documented())
 async def get_usage(
-    caller: Asking,
+    caller: KeyHolder,
+    queries: QueriesDep,
     days: Annotated[int, Query(ge=1, le=3660, description="Today counts as one.")] = 30,
     all_tenants: Annotated[bool, Query(description="For an admin.")] = False,
 ) -> UsageList:
     """The tenant's work by day and model, newest first. It stays after the jobs have gone."""
     if all_tenants and not caller.admin:
         raise Failure(Code.FORBIDDEN, "all_tenants: Needs a key with role admin.", "all_tenants")
-    return UsageList(data=await caller.desk.store.queries.usage(None if all_tenants else caller.tenant, days))
+    return UsageList(data=await queries.usage(None if all_tenants else caller.tenant, days))

@@ -4,10 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from stoker_api.auth.dependencies import Asking
+from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.bodies import JsonRoute, json_response
 from stoker_api.http.errors import documented_for_openai
 from stoker_api.jobs.submit import key_reused
+from stoker_api.routes.dependencies import BatchesDep, FilesDep
 from stoker_api.routes.jobs import IdempotencyKey
 from stoker_schemas.base import Label
 from stoker_schemas.batches import Batch, BatchPage, BatchRequest
@@ -18,42 +19,48 @@ router = APIRouter(prefix="/v1/batches", tags=["batches"], route_class=JsonRoute
 
 
 @router.post("", response_model=Batch)
-async def create_batch(caller: Asking, request: BatchRequest, idempotency_key: IdempotencyKey = None) -> Response:
+async def create_batch(
+    caller: KeyHolder,
+    batches: BatchesDep,
+    files: FilesDep,
+    request: BatchRequest,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
     """Run each line of an uploaded JSONL file as a job of priority -5. Once this has answered, the batch is safe."""
-    store, asked = caller.desk.store, request.model_dump()
-    batch = await store.batches.by_key(caller.tenant, idempotency_key) if idempotency_key else None
+    fields = request.model_dump()
+    batch = await batches.by_key(caller.tenant, idempotency_key) if idempotency_key else None
     if batch is None:
-        await store.files.find(caller.tenant, request.input_file_id, "input_file_id")
-        batch = await store.batches.create(caller.tenant, asked, idempotency_key)
-    if batch.request != asked:
+        await files.find(caller.tenant, request.input_file_id, "input_file_id")
+        batch = await batches.create(caller.tenant, fields, idempotency_key)
+    if batch.request != fields:
         raise key_reused(idempotency_key, batch.id)
-    return json_response(_shown(batch))
+    return json_response(_described(batch))
 
 
 @router.get("", response_model=BatchPage)
 async def list_batches(
-    caller: Asking,
+    caller: KeyHolder,
+    batches: BatchesDep,
     after: Annotated[Label | None, Query(description="The id of the last batch of the page before.")] = None,
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
 ) -> Response:
     """Newest first."""
-    rows = await caller.desk.store.batches.newest(caller.tenant, after, limit + 1)
-    return json_response({"object": "list", "data": list(map(_shown, rows[:limit])), "has_more": len(rows) > limit})
+    rows = await batches.newest(caller.tenant, after, limit + 1)
+    return json_response({"object": "list", "data": list(map(_described, rows[:limit])), "has_more": len(rows) > limit})
 
 
 @router.get("/{batch_id}", response_model=Batch)
-async def get_batch(caller: Asking, batch_id: str) -> Response:
+async def get_batch(caller: KeyHolder, batches: BatchesDep, batch_id: str) -> Response:
     """Its counts are about a second old."""
-    return json_response(_shown(await caller.desk.store.batches.find(caller.tenant, batch_id)))
+    return json_response(_described(await batches.find(caller.tenant, batch_id)))
 
 
 @router.post("/{batch_id}/cancel", response_model=Batch)
-async def cancel_batch(caller: Asking, batch_id: str) -> Response:
+async def cancel_batch(caller: KeyHolder, batches: BatchesDep, batch_id: str) -> Response:
     """Stop its jobs. What has finished goes to the output file, and the rest to the error file. Idempotent."""
-    batches = caller.desk.store.batches
     await batches.request_cancel(caller.tenant, (await batches.find(caller.tenant, batch_id)).id)
-    return json_response(_shown(await batches.find(caller.tenant, batch_id)))
+    return json_response(_described(await batches.find(caller.tenant, batch_id)))
 
 
-def _shown(batch: BatchRow) -> Json:
+def _described(batch: BatchRow) -> Json:
     return Batch.model_validate(batch.to_json()).model_dump()

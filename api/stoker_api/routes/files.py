@@ -7,10 +7,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from stoker_api.auth.dependencies import Asking, Caller, Uploading, key_holder
+from stoker_api.auth.dependencies import KeyHolder, Uploader, key_holder
+from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.http.errors import documented
 from stoker_api.http.uploads import Upload, form_body
-from stoker_api.jobs.service import Desk
+from stoker_api.routes.dependencies import BlobsDep, FilesDep, LimitsDep, SignerDep
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.files import File, FileDeleted, FilePage
@@ -23,49 +24,56 @@ _BYTES: dict[str, object] = {"content": {"*/*": {}}}
 
 
 @router.post("", responses=documented(413), openapi_extra=form_body("file", purpose="One word, such as `batch`."))
-async def upload_file(caller: Uploading, request: Request) -> File:
+async def upload_file(
+    caller: Uploader, files: FilesDep, signer: SignerDep, limits: LimitsDep, request: Request
+) -> File:
     """Store a file for jobs to name. It is kept for `retention_seconds`, and for as long as any such job is."""
-    async with Upload(caller, request, ["file"]) as upload:
+    async with Upload(
+        request, ["file"], files=files, tenant=caller.tenant, max_bytes=limits.max_upload_bytes
+    ) as upload:
         purpose = upload.fields.pop("purpose", ["user_data"])[-1]
         if not re.fullmatch(_PURPOSE, purpose):
             raise Failure(Code.INVALID_INPUT, f"purpose: Must be one word (got {quoted(purpose)}).", "purpose")
         for name in upload.fields:
             raise Failure(Code.INVALID_INPUT, f"{name}: The form takes one file and a purpose.", name)
-        return _shown(caller, await upload.publish("file", purpose))
+        return _described(signer, await upload.publish("file", purpose))
 
 
 @router.get("", responses=documented())
 async def list_files(
-    caller: Asking,
+    caller: KeyHolder,
+    files: FilesDep,
+    signer: SignerDep,
     purpose: Label | None = None,
     after: Annotated[Label | None, Query(description="The id of the last file of the page before.")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
     order: Literal["asc", "desc"] = "desc",
 ) -> FilePage:
     """Uploads and outputs, newest first unless `order` is `asc`."""
-    rows = await caller.desk.store.files.page(caller.tenant, purpose, after, limit + 1, rising=order == "asc")
-    return FilePage(data=[_shown(caller, row) for row in rows[:limit]], has_more=len(rows) > limit)
+    rows = await files.page(caller.tenant, purpose, after, limit + 1, rising=order == "asc")
+    return FilePage(data=[_described(signer, row) for row in rows[:limit]], has_more=len(rows) > limit)
 
 
 @router.get("/{file_id}", responses=documented(404))
-async def get_file(caller: Asking, file_id: str) -> File:
+async def get_file(caller: KeyHolder, files: FilesDep, signer: SignerDep, file_id: str) -> File:
     """A file's name, size and a fresh signed URL."""
-    return _shown(caller, await caller.desk.store.files.find(caller.tenant, file_id))
+    return _described(signer, await files.find(caller.tenant, file_id))
 
 
 @router.get("/{file_id}/content", response_class=Response, responses={200: _BYTES, 206: _BYTES, **documented(404)})
 async def download_file(
     request: Request,
+    files: FilesDep,
+    blobs: BlobsDep,
+    signer: SignerDep,
     file_id: str,
     expires: Annotated[int, Query(description="Part of a signed URL.")] = 0,
     signature: Annotated[str | None, Query(description="Part of a signed URL.")] = None,
     range: Annotated[str, Header(description="One span of bytes, such as `bytes=0-1023`.")] = "",
 ) -> Response:
     """The file's bytes. A signed URL needs no key."""
-    desk: Desk = request.app.state.service.desk
     if signature is not None:
-        desk.signer.check(file_id, expires, signature)
-    files = desk.store.files
+        signer.check(file_id, expires, signature)
     row = await files.find((await key_holder(request)).tenant if signature is None else None, file_id)
     span = _span(range, row.bytes)
     headers = {
@@ -78,19 +86,18 @@ async def download_file(
         "Content-Security-Policy": "sandbox",
         "X-Content-Type-Options": "nosniff",
     } | ({"Content-Range": f"bytes {span[0]}-{span[1] - 1}/{row.bytes}"} if span else {})
-    return StreamingResponse(await files.blobs.read(row.id, span), 206 if span else 200, headers)
+    return StreamingResponse(await blobs.read(row.id, span), 206 if span else 200, headers)
 
 
 @router.delete("/{file_id}", responses=documented(404, 409))
-async def delete_file(caller: Asking, file_id: str) -> FileDeleted:
+async def delete_file(caller: KeyHolder, files: FilesDep, file_id: str) -> FileDeleted:
     """Erase a file, unless a job that has not ended needs it."""
-    files = caller.desk.store.files
     await files.delete((await files.find(caller.tenant, file_id)).id)
     return FileDeleted(id=file_id, deleted=True)
 
 
-def _shown(caller: Caller, row: FileRow) -> File:
-    fields = row._asdict() | {"created_at": int(row.created_at.timestamp()), "url": caller.desk.signer.url(row.id)}
+def _described(signer: UrlSigner, row: FileRow) -> File:
+    fields = row._asdict() | {"created_at": int(row.created_at.timestamp()), "url": signer.url(row.id)}
     del fields["tenant"]
     return File(**fields)
 

@@ -7,10 +7,14 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Body, Header, Query, Response
 
-from stoker_api.auth.dependencies import Asking, Caller, Cancelling, Reading
+from stoker_api.auth.dependencies import Canceller, KeyHolder, Reader
 from stoker_api.http.bodies import JsonRoute, json_response
 from stoker_api.http.errors import documented
-from stoker_api.jobs.service import Shown
+from stoker_api.jobs.service import JobService
+from stoker_api.jobs.submit import Sender
+from stoker_api.models.catalog import Catalog
+from stoker_api.routes.dependencies import CatalogsDep, JobsDep, LongPollDep, QueriesDep
+from stoker_api.streaming.long_poll import EncodedJob
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Cancelled, Deleted, Group, Job, JobPage, Status
@@ -37,22 +41,26 @@ _IN_TIME: dict[int | str, dict[str, object]] = {200: {"model": Job, "description
 
 @router.post("/jobs", status_code=202, response_model=Job, responses=_IN_TIME | documented(404, 413, 429))
 async def submit_job(
-    caller: Asking,
+    caller: KeyHolder,
+    long_poll: LongPollDep,
     request: Annotated[AnyJobRequest, Body(discriminator="kind", openapi_examples=_EXAMPLES)],
     prefer: Prefer = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Store a job and queue it. Once this has answered, the job ends in exactly one terminal state."""
     wait = _wait(prefer)
-    return _accepted(await caller.desk.submit(caller.sender, request, idempotency_key, wait), wait)
+    return _accepted(await long_poll.submit(Sender.of(caller), request, idempotency_key, wait), wait)
 
 
 @router.get("/jobs", response_model=JobPage, responses=documented(404))
-async def list_jobs(caller: Reading, query: Annotated[JobQuery, Query()]) -> Response:
+async def list_jobs(
+    caller: Reader, jobs: JobsDep, queries: QueriesDep, catalogs: CatalogsDep, query: Annotated[JobQuery, Query()]
+) -> Response:
     """Jobs that match every given filter, a page at a time."""
-    queries, query, after = caller.desk.store.queries, _canonical(caller, query), query.after
+    query = _canonical(catalogs.of(caller.tenant), query)
+    after = query.after
     if query.order == "finished":
-        start = await _finish_number(caller, after)
+        start = await _finish_number(jobs, caller.tenant, after)
         rows = await queries.finished(caller.tenant, query, start, query.limit + 1)
         after = f"end_{rows[: query.limit][-1].finish_number if rows else start}"
     elif after is None or is_id("job", after):
@@ -60,53 +68,62 @@ async def list_jobs(caller: Reading, query: Annotated[JobQuery, Query()]) -> Res
         after = rows[query.limit - 1].id if len(rows) > query.limit else None
     else:
         raise Failure(Code.INVALID_INPUT, f"after: Must be a job's id (got {quoted(after)}).", "after")
-    jobs = await asyncio.gather(*map(caller.desk.to_json, rows[: query.limit]))
-    jobs = [job | {"result": None, "input": _shortened(job["input"])} for job in jobs] if query.brief else jobs
-    return json_response({"data": jobs, "has_more": len(rows) > query.limit, "next": after})
+    page = await asyncio.gather(*map(jobs.to_json, rows[: query.limit]))
+    if query.brief:
+        page = [job | {"result": None, "input": _shortened(job["input"])} for job in page]
+    return json_response({"data": page, "has_more": len(rows) > query.limit, "next": after})
 
 
 @router.post("/jobs/cancel", responses=documented(413))
 async def cancel_jobs(
-    caller: Asking, request: Annotated[CancelRequest, Body(examples=[{"group": "nightly"}, {"all": True}])]
+    caller: KeyHolder,
+    jobs: JobsDep,
+    catalogs: CatalogsDep,
+    request: Annotated[CancelRequest, Body(examples=[{"group": "nightly"}, {"all": True}])],
 ) -> Cancelled:
     """Cancel every unfinished job that matches."""
-    return Cancelled(cancelled=await caller.desk.cancel_matching(caller.tenant, _canonical(caller, request)))
+    match = _canonical(catalogs.of(caller.tenant), request)
+    return Cancelled(cancelled=await jobs.cancel_matching(caller.tenant, match))
 
 
 @router.get("/jobs/{job_id}", response_model=Job, responses=documented(404))
-async def get_job(caller: Reading, job_id: str, prefer: Prefer = None) -> Response:
+async def get_job(caller: Reader, long_poll: LongPollDep, job_id: str, prefer: Prefer = None) -> Response:
     """The job, with its partial `result` while it runs. A job that failed is still a 200."""
-    return _json((await caller.desk.get(caller.tenant, job_id, _wait(prefer))).json)
+    return _json((await long_poll.get(caller.tenant, job_id, _wait(prefer))).json)
 
 
 @router.post("/jobs/{job_id}/cancel", response_model=Job, responses=documented(404))
-async def cancel_job(caller: Cancelling, job_id: str, prefer: Prefer = None) -> Response:
+async def cancel_job(caller: Canceller, long_poll: LongPollDep, job_id: str, prefer: Prefer = None) -> Response:
     """End a queued job now, or a running one within an engine step. It keeps what it had made. Idempotent."""
-    return _json((await caller.desk.cancel(caller.tenant, job_id, _wait(prefer))).json)
+    return _json((await long_poll.cancel(caller.tenant, job_id, _wait(prefer))).json)
 
 
 @router.post(
     "/jobs/{job_id}/retry", status_code=202, response_model=Job, responses=_IN_TIME | documented(404, 409, 429)
 )
 async def retry_job(
-    caller: Asking, job_id: str, prefer: Prefer = None, idempotency_key: IdempotencyKey = None
+    caller: KeyHolder,
+    long_poll: LongPollDep,
+    job_id: str,
+    prefer: Prefer = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """A new job with the input, seed and settings of one that has ended."""
     wait = _wait(prefer)
-    return _accepted(await caller.desk.retry(caller.sender, job_id, idempotency_key, wait), wait)
+    return _accepted(await long_poll.retry(Sender.of(caller), job_id, idempotency_key, wait), wait)
 
 
 @router.delete("/jobs/{job_id}", responses=documented(404, 409))
-async def delete_job(caller: Asking, job_id: str) -> Deleted:
+async def delete_job(caller: KeyHolder, jobs: JobsDep, job_id: str) -> Deleted:
     """Erase a job that has ended, with its events and outputs."""
-    await caller.desk.delete(caller.tenant, job_id)
+    await jobs.delete(caller.tenant, job_id)
     return Deleted(id=job_id, deleted=True)
 
 
 @router.get("/groups/{name:path}", responses=documented(404))
-async def get_group(caller: Asking, name: Label) -> Group:
+async def get_group(caller: KeyHolder, queries: QueriesDep, name: Label) -> Group:
     """How many of a group's jobs have each status. All are 0 for a name that no job has."""
-    counts = await caller.desk.store.queries.group_counts(caller.tenant, name)
+    counts = await queries.group_counts(caller.tenant, name)
     return Group(name=name, total=sum(counts.values()), counts=dict.fromkeys(Status, 0) | counts)
 
 
@@ -127,14 +144,14 @@ def _wait(prefer: str | None) -> float:
     return min(float(found[1] or MAX_WAIT_SECONDS), MAX_WAIT_SECONDS)
 
 
-def _canonical(caller: Caller, match: Filter) -> Filter:
-    return match.model_copy(update={"model": caller.catalog.canonical(match.model)}) if match.model else match
+def _canonical(catalog: Catalog, match: Filter) -> Filter:
+    return match.model_copy(update={"model": catalog.canonical(match.model)}) if match.model else match
 
 
-async def _finish_number(caller: Caller, after: str | None) -> int:
+async def _finish_number(jobs: JobService, tenant: str, after: str | None) -> int:
     if after is None or re.fullmatch("end_[0-9]{1,18}", after):
         return int(after[4:]) if after else 0
-    if (number := (await caller.desk.find(caller.tenant, after)).finish_number) is None:
+    if (number := (await jobs.find(tenant, after)).finish_number) is None:
         raise Failure(Code.INVALID_INPUT, f"after: Job {after} has not ended.", "after")
     return number
 
@@ -143,5 +160,5 @@ def _json(body: str, status: int = 200, headers: dict[str, str] | None = None) -
     return Response(body, status, headers, "application/json")
 
 
-def _accepted(job: Shown, wait: float) -> Response:
+def _accepted(job: EncodedJob, wait: float) -> Response:
     return _json(job.json, 200 if wait and job.ended else 202, {"Location": f"/v1/jobs/{job.id}"})

@@ -4,7 +4,7 @@ from functools import cache
 
 from fastapi import APIRouter
 
-from stoker_api.auth.dependencies import Asking
+from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.errors import documented
 from stoker_schemas.declarations import Kind
 from stoker_schemas.fleet import Folding, KindInfo, KindList
@@ -14,7 +14,7 @@ router = APIRouter(tags=["fleet"], responses=documented())
 
 
 @router.get("/v1/kinds")
-async def list_kinds(caller: Asking) -> KindList:
+async def list_kinds(caller: KeyHolder) -> KindList:
     """Each kind's input, and how its progress events fold, for a client that follows jobs of any kind."""
     return _kinds()
 

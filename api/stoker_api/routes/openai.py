@@ -4,16 +4,19 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 
-from stoker_api.auth.dependencies import Asking, Caller
+from stoker_api.auth.caller import Caller
+from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.dialects.openai.audio import Audio
 from stoker_api.dialects.openai.chat import Chat
 from stoker_api.dialects.openai.completions import Completions
 from stoker_api.dialects.openai.embeddings import Embeddings
 from stoker_api.dialects.openai.images import Images
-from stoker_api.dialects.response import Exchange
+from stoker_api.dialects.response import ResponseFactory
 from stoker_api.http.bodies import JsonRoute, parse
 from stoker_api.http.errors import documented_for_openai
 from stoker_api.http.uploads import Upload, form_body
+from stoker_api.routes.dependencies import FilesDep, LimitsDep, RespondDep
+from stoker_schemas.config import Limits
 from stoker_schemas.errors import Failure, validated
 from stoker_schemas.openai import (
     AudioRequest,
@@ -24,6 +27,7 @@ from stoker_schemas.openai import (
     OpenAiRequest,
 )
 from stoker_schemas.transcripts import MEDIA_TYPES
+from stoker_store.files.records import Files
 
 Body = TypeVar("Body", bound=OpenAiRequest)
 
@@ -44,64 +48,77 @@ router = APIRouter(
 
 
 @router.post("/chat/completions")
-async def create_chat_completion(caller: Asking, request: ChatRequest) -> Response:
+async def create_chat_completion(caller: KeyHolder, respond: RespondDep, request: ChatRequest) -> Response:
     """A `generation` job from messages."""
-    return Exchange(caller, Chat(request))
+    return respond(caller, Chat(request))
 
 
 @router.post("/completions")
-async def create_completion(caller: Asking, request: CompletionRequest) -> Response:
+async def create_completion(caller: KeyHolder, respond: RespondDep, request: CompletionRequest) -> Response:
     """A `generation` job for each prompt."""
-    return Exchange(caller, Completions(request))
+    return respond(caller, Completions(request))
 
 
 @router.post("/embeddings")
-async def create_embeddings(caller: Asking, request: EmbeddingRequest) -> Response:
+async def create_embeddings(caller: KeyHolder, respond: RespondDep, request: EmbeddingRequest) -> Response:
     """An `embed` job."""
-    return Exchange(caller, Embeddings(request))
+    return respond(caller, Embeddings(request))
 
 
 @router.post("/images/generations")
-async def create_image(caller: Asking, request: ImageRequest) -> Response:
+async def create_image(caller: KeyHolder, respond: RespondDep, request: ImageRequest) -> Response:
     """An `image` job."""
-    return Exchange(caller, Images(request))
+    return respond(caller, Images(request))
 
 
 @router.post("/images/edits", openapi_extra=_EDIT_FORM)
-async def edit_image(caller: Asking, request: Request) -> Response:
+async def edit_image(
+    caller: KeyHolder, respond: RespondDep, files: FilesDep, limits: LimitsDep, request: Request
+) -> Response:
     """An `image` job that repaints where the mask is transparent, or without a mask, the whole picture."""
-    async with Upload(caller, request, ["image", "mask"]) as upload:
-        body, image = _from_form(ImageRequest, caller, upload), await upload.publish("image", "vision")
+    upload = Upload(request, ["image", "mask"], files=files, tenant=caller.tenant, max_bytes=limits.max_upload_bytes)
+    async with upload:
+        body = _from_form(ImageRequest, upload, limits)
+        image = await upload.publish("image", "vision")
         mask = await upload.publish("mask", "vision") if "mask" in upload.drafts else None
-        return Exchange(caller, Images(body, image.id, mask.id if mask else None), upload.discard)
+        return respond(caller, Images(body, image.id, mask.id if mask else None), upload.discard)
 
 
 @router.post("/audio/transcriptions", openapi_extra=_AUDIO_FORM)
-async def create_transcription(caller: Asking, request: Request) -> Response:
+async def create_transcription(
+    caller: KeyHolder, respond: RespondDep, files: FilesDep, limits: LimitsDep, request: Request
+) -> Response:
     """A `whisper` job."""
-    return await _hear(caller, request, "transcribe")
+    return await _audio_job(caller, request, task="transcribe", respond=respond, files=files, limits=limits)
 
 
 @router.post("/audio/translations", openapi_extra=_AUDIO_FORM)
-async def create_translation(caller: Asking, request: Request) -> Response:
+async def create_translation(
+    caller: KeyHolder, respond: RespondDep, files: FilesDep, limits: LimitsDep, request: Request
+) -> Response:
     """A `whisper` job that writes English."""
-    return await _hear(caller, request, "translate")
+    return await _audio_job(caller, request, task="translate", respond=respond, files=files, limits=limits)
 
 
-async def _hear(caller: Caller, request: Request, task: str) -> Response:
-    async with Upload(caller, request, ["file"]) as upload:
-        body, file = _from_form(AudioRequest, caller, upload), await upload.publish("file", "user_data")
-        return Exchange(caller, Audio(body, file.id, task), upload.discard)
+async def _audio_job(
+    caller: Caller, request: Request, *, task: str, respond: ResponseFactory, files: Files, limits: Limits
+) -> Response:
+    async with Upload(
+        request, ["file"], files=files, tenant=caller.tenant, max_bytes=limits.max_upload_bytes
+    ) as upload:
+        body = _from_form(AudioRequest, upload, limits)
+        file = await upload.publish("file", "user_data")
+        return respond(caller, Audio(body, file.id, task), upload.discard)
 
 
-def _from_form(model: type[Body], caller: Caller, upload: Upload) -> Body:
+def _from_form(model: type[Body], upload: Upload, limits: Limits) -> Body:
     def value_of(name: str, texts: list[str]) -> Any:
         if name in ("timestamp_granularities", "keywords"):
             return texts
         if name in _TEXTS or "prompt" in name:
             return texts[-1] or None
         try:
-            return parse({"True": "true", "False": "false"}.get(texts[-1], texts[-1]), caller.service.settings.limits)
+            return parse({"True": "true", "False": "false"}.get(texts[-1], texts[-1]), limits)
         except Failure:
             return texts[-1] or None
 

@@ -8,9 +8,12 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from stoker_api.auth.dependencies import Caller, Reading
+from stoker_api.auth.caller import Caller
+from stoker_api.auth.dependencies import Reader
 from stoker_api.http.errors import documented
-from stoker_api.streaming.follower import Follower
+from stoker_api.routes.dependencies import FollowDep, SocketsDep
+from stoker_api.streaming.follower import Follower, FollowerFactory
+from stoker_api.streaming.sockets import OpenSockets
 from stoker_schemas.errors import Failure
 from stoker_schemas.requests import MAX_SEQ
 
@@ -31,7 +34,9 @@ _EXAMPLE = 'id: 1\nevent: queued\ndata: {"job_id":"job_…","seq":1,"type":"queu
     },
 )
 async def stream_events(
-    caller: Reading,
+    caller: Reader,
+    sockets: SocketsDep,
+    follow: FollowDep,
     job_id: str,
     after: After = 0,
     last_event_id: Annotated[int, Header(ge=0, le=MAX_SEQ, description="As `after`; the later one counts.")] = 0,
@@ -40,20 +45,25 @@ async def stream_events(
 
     `WS /v1/jobs/{job_id}/ws` carries the same events, and `WS /v1/ws` those of many jobs.
     """
-    return _EventStream(caller, job_id, max(after, last_event_id))
+    return _EventStream(caller, job_id, max(after, last_event_id), sockets=sockets, follow=follow)
 
 
 class _EventStream(Response):
     """Holds its subscription for exactly as long as it is being sent."""
 
-    def __init__(self, caller: Caller, job_id: str, after: int) -> None:
+    def __init__(
+        self, caller: Caller, job_id: str, after: int, *, sockets: OpenSockets, follow: FollowerFactory
+    ) -> None:
         super().__init__(status_code=204)
-        self._caller, self._job_id, self._after = caller, job_id, after
+        self._caller = caller
+        self._job_id = job_id
+        self._after = after
+        self._sockets = sockets
+        self._follow = follow
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = self._caller
-        with caller.service.socket(caller.key) as budget:
-            async with Follower(caller.desk, caller.tenant, self._job_id, self._after, budget) as follower:
+        with self._sockets.admit(self._caller.key) as budget:
+            async with self._follow(self._caller.tenant, self._job_id, self._after, budget) as follower:
                 if follower.finished:
                     return await super().__call__(scope, receive, send)
                 headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -65,4 +75,5 @@ async def _frames(follower: Follower) -> AsyncGenerator[str, None]:
     # A job that is deleted in mid-stream ends it, and the client's reconnect gets the 404.
     with contextlib.suppress(Failure):
         async for batch in follower.batches():
-            yield ("".join([f"id: {e.seq}\nevent: {e.type}\ndata: {e.json}\n\n" for e in batch]) or ": alive\n\n")
+            frames = [f"id: {entry.seq}\nevent: {entry.type}\ndata: {entry.json}\n\n" for entry in batch]
+            yield "".join(frames) or ": alive\n\n"

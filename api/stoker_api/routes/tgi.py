@@ -6,17 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 
 from stoker_api import build
-from stoker_api.auth.dependencies import Asking
+from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.dialects.openai.chat import Chat
-from stoker_api.dialects.response import Exchange
 from stoker_api.dialects.tgi import Generate
 from stoker_api.http.bodies import JsonRoute, json_response
 from stoker_api.http.errors import documented_for_tgi
 from stoker_api.models.tokenize import tokenized
-from stoker_api.state import Service
+from stoker_api.routes.dependencies import CatalogsDep, FleetViewDep, RespondDep, SettingsDep
 from stoker_schemas import __version__
 from stoker_schemas.errors import Code, Failure, validated
-from stoker_schemas.generation import MAX_SEQUENCES
+from stoker_schemas.generation import KIND, MAX_SEQUENCES
 from stoker_schemas.openai import ChatRequest
 from stoker_schemas.text import MAX_STOPS
 from stoker_schemas.tgi import TgiInfo, TgiRequest
@@ -35,38 +34,43 @@ ModelName = Annotated[str | None, Depends(_named_model)]
 
 
 @_routes.post("/")
-async def tgi_either(caller: Asking, model: ModelName, request: TgiRequest) -> Response:
+async def tgi_either(caller: KeyHolder, respond: RespondDep, model: ModelName, request: TgiRequest) -> Response:
     """As `/generate_stream` if `stream` is true, and otherwise as `/generate`, in a list of one."""
-    return Exchange(caller, Generate(request, model, request.stream, in_list=True))
+    return respond(caller, Generate(request, model, request.stream, in_list=True))
 
 
 @_routes.post("/generate")
-async def tgi_generate(caller: Asking, model: ModelName, request: TgiRequest) -> Response:
+async def tgi_generate(caller: KeyHolder, respond: RespondDep, model: ModelName, request: TgiRequest) -> Response:
     """A `generation` job."""
-    return Exchange(caller, Generate(request, model, stream=False))
+    return respond(caller, Generate(request, model, stream=False))
 
 
 @_routes.post("/generate_stream")
-async def tgi_generate_stream(caller: Asking, model: ModelName, request: TgiRequest) -> Response:
+async def tgi_generate_stream(
+    caller: KeyHolder, respond: RespondDep, model: ModelName, request: TgiRequest
+) -> Response:
     """A `generation` job, with one event for each token."""
-    return Exchange(caller, Generate(request, model, stream=True))
+    return respond(caller, Generate(request, model, stream=True))
 
 
 @_routes.post("/tokenize")
-async def tgi_tokenize(caller: Asking, model: ModelName, request: TgiRequest) -> Response:
+async def tgi_tokenize(caller: KeyHolder, catalogs: CatalogsDep, model: ModelName, request: TgiRequest) -> Response:
     """The tokens of `inputs`, each with its place in characters."""
     if not request.inputs:
         return json_response([])
-    asked = validated(TokenizeRequest, {"model": caller.catalog.resolve("generation", model), "prompt": request.inputs})
-    tokens = (await tokenized(caller.catalog, asked))["tokens"][-max(0, request.parameters.truncate or 0) :]
+    catalog = catalogs.of(caller.tenant)
+    native = validated(TokenizeRequest, {"model": catalog.resolve(KIND.name, model), "prompt": request.inputs})
+    tokens = (await tokenized(catalog, native))["tokens"][-max(0, request.parameters.truncate or 0) :]
     return json_response([{name: token[name] for name in ("id", "text", "start", "stop")} for token in tokens])
 
 
 @_routes.get("/info")
-async def tgi_info(caller: Asking, model: ModelName) -> TgiInfo:
+async def tgi_info(caller: KeyHolder, catalogs: CatalogsDep, settings: SettingsDep, model: ModelName) -> TgiInfo:
     """The model and its limits, once a worker has loaded it."""
-    name = caller.catalog.resolve("generation", model)
-    config, (known, limits) = caller.service.settings.models[name], await caller.catalog.loaded(name)
+    catalog = catalogs.of(caller.tenant)
+    name = catalog.resolve(KIND.name, model)
+    config = settings.models[name]
+    known, limits = await catalog.loaded(name)
     longest_input = limits.context_length and limits.context_length - 1
     return TgiInfo(
         model_id=known.source,
@@ -88,18 +92,16 @@ async def tgi_info(caller: Asking, model: ModelName) -> TgiInfo:
 
 
 @_routes.get("/health", response_class=Response, responses={200: {"description": "Healthy. There is no body."}})
-async def tgi_health(request: Request, model: ModelName) -> Response:
+async def tgi_health(fleet_view: FleetViewDep, settings: SettingsDep, model: ModelName) -> Response:
     """200 if the model has a warm worker, or is meant to have none until a job comes."""
-    service: Service = request.app.state.service
-    await service.desk.fleet_view.refresh()
+    await fleet_view.refresh()
     # This route needs no key, so it does not list the models as a refusal would.
-    texts = {name: config for name, config in service.settings.models.items() if config.task == "text"}
+    texts = {name: config for name, config in settings.models.items() if config.task == KIND.task}
     name = next((name for name, config in texts.items() if model in (None, name, *config.aliases)), None)
     if name is None:
         raise Failure(Code.MODEL_NOT_FOUND, "There is no such text model.")
-    if (state := service.desk.fleet_view.state(name)) in ("ready", "busy") or (
-        state == "stopped" and not texts[name].min_workers
-    ):
+    state = fleet_view.state(name)
+    if state in ("ready", "busy") or (state == "stopped" and not texts[name].min_workers):
         return Response()
     raise Failure(Code.MODEL_UNAVAILABLE, f"The model's pool is {state}.")
 
@@ -121,7 +123,7 @@ router.add_api_route("/tgi/{model}", tgi_either, methods=["POST"], include_in_sc
 
 
 @router.post("/tgi/{model}/v1/chat/completions", include_in_schema=False)
-async def tgi_chat(caller: Asking, model: str, request: ChatRequest) -> Response:
+async def tgi_chat(caller: KeyHolder, respond: RespondDep, model: str, request: ChatRequest) -> Response:
     call = Chat(request)
     call.requests[0].model = model
-    return Exchange(caller, call)
+    return respond(caller, call)

@@ -4,8 +4,9 @@ import asyncio
 
 from fastapi import APIRouter, Response
 
-from stoker_api.auth.dependencies import Reading
+from stoker_api.auth.dependencies import Reader
 from stoker_api.http.errors import documented
+from stoker_api.routes.dependencies import JobsDep
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.transcripts import MEDIA_TYPES, TranscriptFormat, render
 from stoker_schemas.whisper import WhisperResult
@@ -16,9 +17,9 @@ _FILE = {"content": {media_type: {"schema": {"type": "string"}} for media_type i
 
 
 @router.get("/jobs/{job_id}/transcript", response_class=Response, responses={200: _FILE, **documented(404, 409)})
-async def get_transcript(caller: Reading, job_id: str, format: TranscriptFormat = "txt") -> Response:
+async def get_transcript(caller: Reader, jobs: JobsDep, job_id: str, format: TranscriptFormat = "txt") -> Response:
     """A `whisper` job that has ended, as subtitles or text. One that was stopped gives the part that it finished."""
-    row = await caller.desk.find(caller.tenant, job_id)
+    row = await jobs.find(caller.tenant, job_id)
     if row.kind != "whisper":
         raise Failure(Code.UNSUPPORTED, f"Only whisper jobs have a transcript, and this is a {row.kind} job.")
     if not row.ended:

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from stoker_store.redis.entries import Entry
-from stoker_store.store import Store
+from stoker_store.jobs.queries import Queries
+from stoker_store.redis.entries import Entry, status_seq
+from stoker_store.redis.event_log import EventLog
 
 
 @dataclass(slots=True, eq=False)
@@ -14,7 +15,7 @@ class Budget:
     """The bytes of events that one client may still leave unread."""
 
     left: int
-    hang_up: Callable[[], object] | None = None
+    disconnect: Callable[[], object] | None = None
     """For a connection that would outlive its streams."""
 
 
@@ -66,8 +67,9 @@ class Watch:
 
 
 class Hub:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, events: EventLog, queries: Queries) -> None:
+        self._events = events
+        self._queries = queries
         self._jobs: defaultdict[str, set[Watch]] = defaultdict(set)
         self._tenants: defaultdict[str, set[Watch]] = defaultdict(set)
         self._closed = False
@@ -87,13 +89,17 @@ class Hub:
                     del index[watch.key]
 
     async def listen(self) -> None:
-        await self._store.events.listen(self._deliver, self._after_gap)
+        await self._events.listen(self._deliver, self._after_gap)
 
     async def check_postgres(self) -> None:
         """Find what was committed and never published, as when a worker dies between the two."""
-        if asked := list(self._jobs):
-            latest = await self._store.queries.latest_seqs(asked)
-            for job_id in asked:
+        if job_ids := list(self._jobs):
+            # For each job, the newest event that its row can supply.
+            latest = {
+                row.id: max(status_seq(row.epoch, row.status), row.result_seq)
+                for row in await self._queries.versions(job_ids)
+            }
+            for job_id in job_ids:
                 for watch in self._jobs.get(job_id, ()):
                     if job_id not in latest or latest[job_id] > watch.cursor:
                         watch.wake(stale=True)
@@ -104,7 +110,7 @@ class Hub:
             watch.wake()
 
     def close(self, clients: set[Budget] | None = None) -> None:
-        """Send these clients away, or else all of them, to reconnect to another replica."""
+        """End these clients' streams, or else all of them, so that they reconnect to another replica."""
         self._closed |= clients is None
         for watch in self._all():
             if clients is None or watch.budget in clients:

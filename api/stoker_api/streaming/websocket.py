@@ -3,32 +3,66 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, Protocol
 
 from fastapi import WebSocket, WebSocketDisconnect, status
 
-from stoker_api.auth.dependencies import Caller
+from stoker_api.auth.authenticator import Authenticator
+from stoker_api.auth.caller import Caller
 from stoker_api.http.bodies import parse
-from stoker_api.streaming.follower import Follower
+from stoker_api.jobs.service import JobService
+from stoker_api.streaming.follower import Follower, FollowerFactory
 from stoker_api.streaming.hub import Budget
+from stoker_api.streaming.status_feed import StatusFeed
+from stoker_schemas.access import Scope
 from stoker_schemas.codec import Json, dumps
+from stoker_schemas.config import Limits
 from stoker_schemas.errors import Code, Failure, validated
-from stoker_schemas.fleet import Pool
 from stoker_schemas.requests import SocketOp
 from stoker_store.runtime.loops import Tasks
 
 _WATCH = "*"
 
 
-class Conversation:
-    def __init__(self, socket: WebSocket, caller: Caller, budget: Budget) -> None:
-        self._socket, self._caller, self._budget = socket, caller, budget
+class SocketSession:
+    def __init__(
+        self,
+        socket: WebSocket,
+        caller: Caller,
+        budget: Budget,
+        *,
+        authenticator: Authenticator,
+        jobs: JobService,
+        follow: FollowerFactory,
+        status_feed: StatusFeed,
+        limits: Limits,
+    ) -> None:
+        self._socket = socket
+        self._caller = caller
+        self._budget = budget
+        self._authenticator = authenticator
+        self._jobs = jobs
+        self._follow = follow
+        self._status_feed = status_feed
+        self._limits = limits
         self._tasks = Tasks()
         self._feeds: dict[str, asyncio.Task[None]] = {}
         # Replays take turns, so that a client that reads nothing holds one page and not one for each job.
-        self._turn = asyncio.Lock()
+        self._replay_lock = asyncio.Lock()
 
-    async def about_one_job(self, job_id: str, follower: Follower) -> None:
+    async def serve_one_job(self, job_id: str, after: int) -> None:
+        # Before the socket is accepted, so that an unknown job is refused with its HTTP status.
+        async with self._follow(self._caller.tenant, job_id, after, self._budget) as follower:
+            await self._serve_follower(job_id, follower)
+
+    async def serve_any_job(self) -> None:
+        await self._socket.accept()
+        self._budget.disconnect = lambda: self._tasks.start(
+            _until_disconnected(self._socket.close(4000 + Code.UNAUTHORIZED.status))
+        )
+        await self._listen(self._handle)
+
+    async def _serve_follower(self, job_id: str, follower: Follower) -> None:
         async def relay_and_close() -> None:
             code = status.WS_1011_INTERNAL_ERROR
             try:
@@ -39,41 +73,35 @@ class Conversation:
             finally:
                 await self._socket.close(code)
 
-        async def act(op: SocketOp) -> None:
+        async def handle(op: SocketOp) -> None:
             if op.op != "cancel" or op.job_id not in (None, job_id):
                 raise Failure(Code.INVALID_INPUT, 'This socket takes only {"op": "cancel"}. Use /v1/ws.', "op")
-            self._caller.require("cancel", job_id)
-            await self._caller.desk.cancel(self._caller.tenant, job_id)
+            self._authenticator.authorize(self._caller, "cancel", job_id)
+            await self._jobs.cancel(self._caller.tenant, job_id)
 
         await self._socket.accept()
-        self._tasks.start(_until_gone(relay_and_close()))
-        await self._listen(act)
+        self._tasks.start(_until_disconnected(relay_and_close()))
+        await self._listen(handle)
 
-    async def about_any_job(self) -> None:
-        await self._socket.accept()
-        self._budget.hang_up = lambda: self._tasks.start(
-            _until_gone(self._socket.close(4000 + Code.UNAUTHORIZED.status))
-        )
-        await self._listen(self._act)
-
-    async def _listen(self, act: Callable[[SocketOp], Coroutine[Any, Any, None]]) -> None:
+    async def _listen(self, handle: Callable[[SocketOp], Coroutine[Any, Any, None]]) -> None:
         async def answer_ops() -> None:
             while (message := await self._socket.receive())["type"] == "websocket.receive":
                 op = None
                 try:
                     raw = message.get("text") or message.get("bytes") or ""
-                    op = validated(SocketOp, parse(raw, self._caller.service.settings.limits))
-                    await act(op)
+                    op = validated(SocketOp, parse(raw, self._limits))
+                    await handle(op)
                 except Failure as failure:
                     await self._answer("rejected", op, error=failure.to_json())
 
         try:
-            await _until_gone(answer_ops())
+            await _until_disconnected(answer_ops())
         finally:
             await self._tasks.stop()
 
-    async def _act(self, op: SocketOp) -> None:
-        self._caller.require("cancel" if op.op == "cancel" else "read", None if op.op == "watch" else op.job_id)
+    async def _handle(self, op: SocketOp) -> None:
+        scope: Scope = "cancel" if op.op == "cancel" else "read"
+        self._authenticator.authorize(self._caller, scope, job_id=None if op.op == "watch" else op.job_id)
         if op.op == "watch":
             await self._answer("ok", op)
             return await self._replace_feed(_WATCH, self._report_statuses)
@@ -82,13 +110,13 @@ class Conversation:
         if op.op == "subscribe":
             return await self._subscribe(op, op.job_id)
         if op.op == "cancel":
-            await self._caller.desk.cancel(self._caller.tenant, op.job_id)
+            await self._jobs.cancel(self._caller.tenant, op.job_id)
         else:
             await self._replace_feed(op.job_id, None)
         return await self._answer("ok", op)
 
     async def _subscribe(self, op: SocketOp, job_id: str) -> None:
-        caller, most = self._caller, self._caller.service.settings.limits.max_subscriptions
+        most = self._limits.max_subscriptions
         if job_id not in self._feeds and len(self._feeds) - (_WATCH in self._feeds) >= most:
             message = f"This socket already follows {most} jobs (limits.max_subscriptions)."
             raise Failure(Code.TOO_MANY_SUBSCRIPTIONS, message)
@@ -96,7 +124,7 @@ class Conversation:
 
         async def feed() -> None:
             try:
-                async with Follower(caller.desk, caller.tenant, job_id, op.after, self._budget) as follower:
+                async with self._follow(self._caller.tenant, job_id, op.after, self._budget) as follower:
                     await self._answer("ok", op)
                     answered.set()
                     await self._relay(follower)
@@ -111,7 +139,7 @@ class Conversation:
     async def _replace_feed(self, key: str, feed: Callable[[], Coroutine[Any, Any, None]] | None) -> None:
         async def run(feed: Callable[[], Coroutine[Any, Any, None]]) -> None:
             try:
-                await _until_gone(feed())
+                await _until_disconnected(feed())
             finally:
                 del self._feeds[key]
 
@@ -123,44 +151,28 @@ class Conversation:
             await asyncio.sleep(0)
 
     async def _relay(self, follower: Follower) -> None:
-        async with contextlib.aclosing(follower.batches(self._turn)) as batches:
+        async with contextlib.aclosing(follower.batches(self._replay_lock)) as batches:
             async for batch in batches:
                 for entry in batch:
                     await self._socket.send_text(entry.json)
 
     async def _report_statuses(self) -> None:
-        desk = self._caller.desk
-        watch = desk.hub.watch_tenant(self._caller.tenant, self._budget)
-        models = desk.settings.models_of(self._caller.tenant)
-        pools = {name: desk.fleet_view.pool(name) for name in models}
+        await self._status_feed.run(self._caller.tenant, self._budget, self._send)
 
-        def pool_changed(pool: Pool) -> None:
-            if pool.model in models:
-                pools[pool.model] = pool
-                watch.wake()
-
-        desk.fleet_view.on_change.add(pool_changed)
-        try:
-            while not watch.closed:
-                while pools:
-                    await self._send({"type": "pool", "data": pools.pop(next(iter(pools))).model_dump()})
-                for e in await watch.take():
-                    await self._send({"job_id": e.job_id, "seq": e.seq, "type": "status", "data": {"status": e.status}})
-                if watch.stale:
-                    watch.stale = False
-                    await self._send({"type": "resync", "data": {}})
-        finally:
-            desk.fleet_view.on_change.remove(pool_changed)
-            desk.hub.forget(watch)
-
-    async def _answer(self, verdict: str, op: SocketOp | None, **more: Json) -> None:
-        await self._send({"type": verdict, "op": op.op if op else None, "job_id": op.job_id if op else None, **more})
+    async def _answer(self, type_: str, op: SocketOp | None, **more: Json) -> None:
+        await self._send({"type": type_, "op": op.op if op else None, "job_id": op.job_id if op else None, **more})
 
     async def _send(self, message: Json) -> None:
         await self._socket.send_text(dumps(message))
 
 
-async def _until_gone(work: Coroutine[Any, Any, None]) -> None:
+class SessionFactory(Protocol):
+    """`SocketSession`, with the arguments that are the same for every socket filled in."""
+
+    def __call__(self, socket: WebSocket, caller: Caller, budget: Budget) -> SocketSession: ...
+
+
+async def _until_disconnected(work: Coroutine[Any, Any, None]) -> None:
     # Starlette and uvicorn raise RuntimeError for a send after the close.
     with contextlib.suppress(WebSocketDisconnect, RuntimeError, OSError):
         await work

@@ -1,6 +1,5 @@
 """Reads of the jobs table."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -14,14 +13,13 @@ from stoker_store.jobs import order
 from stoker_store.jobs.rows import COLUMNS, FIELDS, JobRow
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import jobs
-from stoker_store.redis.entries import status_seq
 
 EXACT_POSITIONS = 1000
 
 _IDS = "ARRAY(SELECT json_array_elements_text(CAST(:ids AS json)))"
 _GET = text(f"SELECT {COLUMNS} FROM jobs WHERE id = ANY({_IDS})")
 _BY_KEY = text(f"SELECT {COLUMNS} FROM jobs WHERE tenant = :tenant AND idempotency_key = :key")
-_LATEST = text(f"SELECT id, epoch, status, result_seq FROM jobs WHERE id = ANY({_IDS})")
+_VERSIONS = text(f"SELECT id, epoch, status, result_seq FROM jobs WHERE id = ANY({_IDS})")
 # With many tenants waiting, each one's line is read less deeply, so that the statement stays cheap.
 _POSITIONS = text(f"""
     WITH RECURSIVE {order.WAITING}, eligible AS MATERIALIZED (
@@ -71,6 +69,15 @@ class Load(NamedTuple):
     lowest_priority: int
 
 
+class Version(NamedTuple):
+    """Enough of a job's row to tell whether it has changed."""
+
+    id: str
+    epoch: int
+    status: str
+    result_seq: int
+
+
 class Queries:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._fetch, self._max_running = database.fetch, dumps(settings.max_running)
@@ -98,10 +105,8 @@ class Queries:
         found = await self._fetch(_BY_KEY, tenant=tenant, key=key)
         return JobRow(*found[0]) if found else None
 
-    async def latest_seqs(self, ids: Iterable[str]) -> dict[str, int]:
-        """For each job, the newest event that its row can supply."""
-        found = await self._fetch(_LATEST, ids=dumps(list(ids)))
-        return {job_id: max(status_seq(epoch, status), seq) for job_id, epoch, status, seq in found}
+    async def versions(self, ids: list[str]) -> list[Version]:
+        return [Version(*row) for row in await self._fetch(_VERSIONS, ids=dumps(ids))]
 
     async def newest(self, tenant: str, match: JobQuery, before: str | None, limit: int) -> list[JobRow]:
         query = _listing(tenant, match).order_by(jobs.c.id.desc())

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable
 
 from stoker_api.dialects.call import refused
+from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall
-from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json
 from stoker_schemas.openai import AudioRequest
 from stoker_schemas.transcripts import MEDIA_TYPES, render
@@ -27,11 +27,16 @@ class Audio(OpenAiCall):
             raise refused("timestamp_granularities", "Word times need response_format verbose_json, srt or vtt.")
         if self.stream and self._format not in ("json", "text"):
             raise refused("stream", "Needs response_format json or text.")
-        given: Json = {"file_id": file_id, "task": task, "initial_prompt": request.prompt, "hotwords": request.keywords}
-        given |= {"word_timestamps": by_word or None, "temperature": request.temperature or None}
-        self.requests = [self.job_for(request, "whisper", given)]
+        options: Json = {
+            "file_id": file_id,
+            "task": task,
+            "initial_prompt": request.prompt,
+            "hotwords": request.keywords,
+        }
+        options |= {"word_timestamps": by_word or None, "temperature": request.temperature or None}
+        self.requests = [self.job_for(request, "whisper", options)]
 
-    async def answer(self, jobs: list[Json], desk: Desk) -> Json | tuple[str, str]:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | tuple[str, str]:
         result, format = jobs[0]["result"], self._format
         if format == "text":
             return result["text"] + "\n", MEDIA_TYPES["txt"]
@@ -41,7 +46,7 @@ class Audio(OpenAiCall):
         answer = {"text": result["text"], "usage": {"type": "duration", "seconds": result["duration"]}}
         if format == "json":
             return answer
-        language = "english" if self._task == "translate" else _name_of(result["language"], jobs[0]["model"], desk)
+        language = "english" if self._task == "translate" else _name_of(result["language"], jobs[0]["model"], lookups)
         answer |= {"task": self._task, "language": language, "duration": result["duration"]}
         answer["segments"] = [_segment(index, segment) for index, segment in enumerate(result["segments"])]
         return answer if result.get("words") is None else answer | {"words": result["words"]}
@@ -56,11 +61,11 @@ class Audio(OpenAiCall):
 
 def _segment(index: int, segment: Json) -> Json:
     place = {"id": index, "seek": round(segment["start"] * _FRAMES_A_SECOND)}
+    copied = {name: segment[name] for name in _SEGMENT}
     # With the space that OpenAI leaves, so that programs can join segments as they are.
-    return place | {"text": f" {segment['text']}", "tokens": segment["token_ids"]} | {k: segment[k] for k in _SEGMENT}
+    return place | {"text": f" {segment['text']}", "tokens": segment["token_ids"]} | copied
 
 
-def _name_of(code: str | None, model: str, desk: Desk) -> str:
-    known = desk.fleet_view.models.get(model)
-    names = getattr(known and known.limits, "languages", {}).get(code)
+def _name_of(code: str | None, model: str, lookups: Lookups) -> str:
+    names = getattr(lookups.model_limits(model), "languages", {}).get(code)
     return str(names[0] if names else code or "")

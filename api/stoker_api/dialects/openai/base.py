@@ -16,14 +16,15 @@ FINISH_REASONS = {"length": "length", "eos": "stop", "stop": "stop", "tool_call"
 
 
 class OpenAiCall(Call):
-    def job_for(self, request: OpenAiRequest, kind: str, given: Json) -> JobRequest:
+    def job_for(self, request: OpenAiRequest, kind: str, options: Json) -> JobRequest:
         """The fields that OpenAI lacks are the job's own options."""
-        given, own = {name: value for name, value in given.items() if value is not None}, request.model_extra or {}
-        if clash := min(given.keys() & own.keys(), default=None):
+        options = {name: value for name, value in options.items() if value is not None}
+        own = request.model_extra or {}
+        if clash := min(options.keys() & own.keys(), default=None):
             raise refused(clash, f"Is set by {self.names.get(clash, 'this route')}.")
         user = request.safety_identifier or request.user
         metadata = request.metadata | ({"user": user} if user else {})
-        return self.job(kind, given | own, model=request.model, priority=request.priority, metadata=metadata)
+        return self.job(kind, options | own, model=request.model, priority=request.priority, metadata=metadata)
 
 
 class TextCall(OpenAiCall):

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from stoker_api.dialects.call import refused
+from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import FINISH_REASONS, TextCall, utf_8
 from stoker_api.dialects.tgi import structure
-from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json
 from stoker_schemas.openai import ChatRequest, ResponseFormat
 from stoker_schemas.prompts import arguments_in
@@ -37,14 +37,14 @@ class Chat(TextCall):
             # TGI's clients name the tool this way.
             own["tool_choice"] = {"function": {"name": name}}
         most = request.max_tokens if request.max_completion_tokens is None else request.max_completion_tokens
-        given = self.options | {
+        options = self.options | {
             "messages": [_message(message) for message in request.messages],
             "max_new_tokens": most,
             "fill_context": most is None or None,
             "logprobs": request.top_logprobs if request.logprobs else None,
             "structured": _structure(request.response_format),
         }
-        self.requests = [self.job_for(request, "generation", given)]
+        self.requests = [self.job_for(request, "generation", options)]
         self._parallel, self._for_tgi = request.parallel_tool_calls, request.model == "tgi"
         if self._for_tgi:
             # Its client reads every frame as JSON.
@@ -52,7 +52,7 @@ class Chat(TextCall):
         self._opened: set[int | tuple[int, int]] = set()
         """The choices, and the calls in them, that have been announced."""
 
-    async def answer(self, jobs: list[Json], desk: Desk) -> Json:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
         choices = []
         for index, output in enumerate(jobs[0]["result"]["outputs"]):
             calls = [{key: call[key] for key in ("id", "type", "function")} for call in self._calls(output)]
@@ -63,17 +63,17 @@ class Chat(TextCall):
 
     def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
         index = delta["index"]
-        news = _reasoning(delta) | ({"content": delta["text"]} if delta.get("text") else {})
+        changes = _reasoning(delta) | ({"content": delta["text"]} if delta.get("text") else {})
         if calls := [self._call_part(index, call) for call in self._calls(delta)]:
-            news["tool_calls"] = calls
+            changes["tool_calls"] = calls
         if self._for_tgi:
             # Its client needs these in every chunk, where OpenAI's would string the roles together.
-            news = {"role": "assistant", "content": "", "tool_calls": None} | news
+            changes = {"role": "assistant", "content": "", "tool_calls": None} | changes
         elif self._is_new(index):
-            news = {"role": "assistant", "content": ""} | news
+            changes = {"role": "assistant", "content": ""} | changes
         choice = _choice(index, delta)
-        if news or choice["finish_reason"] or choice["logprobs"]:
-            yield from self.chunks(row, choice | {"delta": news}, result)
+        if changes or choice["finish_reason"] or choice["logprobs"]:
+            yield from self.chunks(row, choice | {"delta": changes}, result)
 
     def _calls(self, output: Json) -> list[Json]:
         return [call for call in output.get("tool_calls") or [] if self._parallel or call["index"] == 0]
@@ -89,8 +89,8 @@ class Chat(TextCall):
         return new
 
 
-def _message(given: Json) -> Json:
-    message: Json = _without_blanks(given)
+def _message(sent: Json) -> Json:
+    message: Json = _without_blanks(sent)
     if message.get("role") == "developer":
         message["role"] = "system"
     if "reasoning_content" in message:
@@ -110,10 +110,10 @@ def _earlier_call(call: Any) -> Any:
     return call
 
 
-def _without_blanks(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return given
-    kept = {name: value for name, value in given.items() if value not in (None, []) and name not in _ADDED_BY_CLIENTS}
+def _without_blanks(sent: Any) -> Any:
+    if not isinstance(sent, dict):
+        return sent
+    kept = {name: value for name, value in sent.items() if value not in (None, []) and name not in _ADDED_BY_CLIENTS}
     return kept | {"function": _without_blanks(kept["function"])} if "function" in kept else kept
 
 
@@ -126,17 +126,17 @@ def _part(part: Any) -> Any:
     return part
 
 
-def _structure(asked: ResponseFormat | None) -> Json | None:
-    if asked is None or asked.type == "text":
+def _structure(response_format: ResponseFormat | None) -> Json | None:
+    if response_format is None or response_format.type == "text":
         return None
-    if asked.value is not None:
-        kind = "json" if asked.type == "json_object" else asked.type
-        return structure(TgiGrammar(type=kind, value=asked.value), "response_format")
-    if asked.type == "json_object":
+    if response_format.value is not None:
+        kind = "json" if response_format.type == "json_object" else response_format.type
+        return structure(TgiGrammar(type=kind, value=response_format.value), "response_format")
+    if response_format.type == "json_object":
         return {"json_schema": {"type": "object"}}
-    if "schema" not in asked.json_schema:
+    if "schema" not in response_format.json_schema:
         raise refused("response_format.json_schema.schema", "Field required.")
-    return {"json_schema": asked.json_schema["schema"]}
+    return {"json_schema": response_format.json_schema["schema"]}
 
 
 def _choice(index: int, output: Json) -> Json:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from stoker_api.dialects.call import refused
+from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import FINISH_REASONS, TextCall
-from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json
 from stoker_schemas.openai import MAX_PROMPTS, CompletionRequest
 from stoker_store.jobs.rows import JobRow
@@ -24,27 +24,29 @@ class Completions(TextCall):
 
     def __init__(self, request: CompletionRequest) -> None:
         super().__init__(request)
-        asked = request.prompt
-        prompts = [asked] if isinstance(asked, str) or isinstance(asked[0], int) else asked
+        sent = request.prompt
+        prompts = [sent] if isinstance(sent, str) or isinstance(sent[0], int) else sent
         if len(prompts) > MAX_PROMPTS:
             raise refused("prompt", f"May hold {MAX_PROMPTS} prompts (got {len(prompts)}).")
         logprobs = None if request.logprobs is False else request.logprobs
         # To score a prompt, the engine has to write one token, which is then left out.
         self._only_scores = request.max_tokens == 0 and request.echo and logprobs is not None and not request.stream
-        given = self.options | {
+        options = self.options | {
             "max_new_tokens": _DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens + self._only_scores,
             "echo": request.echo or None,
             "logprobs": logprobs,
             "prompt_logprobs": logprobs if request.echo else None,
         }
         self.requests = [
-            self.job_for(request, "generation", given | {"prompt" if isinstance(prompt, str) else "token_ids": prompt})
+            self.job_for(
+                request, "generation", options | {"prompt" if isinstance(prompt, str) else "token_ids": prompt}
+            )
             for prompt in prompts
         ]
         self._n, self._scored = request.n, logprobs is not None
         self._offsets: Counter[int] = Counter()
 
-    async def answer(self, jobs: list[Json], desk: Desk) -> Json:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
         for job in jobs if self._only_scores else ():
             result = job["result"]
             text = job["input"].get("prompt") or "".join(token["text"] for token in result["prompt_tokens"])

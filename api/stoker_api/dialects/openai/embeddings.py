@@ -5,8 +5,8 @@ import math
 import struct
 
 from stoker_api.dialects.call import refused
+from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall
-from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json
 from stoker_schemas.openai import EmbeddingRequest
 
@@ -25,7 +25,7 @@ class Embeddings(OpenAiCall):
             )
         ]
 
-    async def answer(self, jobs: list[Json], desk: Desk) -> Json:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
         result = jobs[0]["result"]
         data = [
             {"object": "embedding", "index": index, "embedding": self._encoded(self._cut(numbers))}

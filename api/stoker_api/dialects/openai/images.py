@@ -2,8 +2,8 @@
 
 import base64
 
+from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall, created
-from stoker_api.jobs.service import Desk
 from stoker_schemas.codec import Json
 from stoker_schemas.openai import ImageRequest
 
@@ -20,20 +20,20 @@ class Images(OpenAiCall):
 
     def __init__(self, request: ImageRequest, image_id: str | None = None, mask_id: str | None = None) -> None:
         self._request = request
-        given = {"prompt": request.prompt, "num_images_per_prompt": request.n, "format": request.output_format}
-        given |= {"image_id": image_id, "mask_id": mask_id, "mask_by_alpha": bool(mask_id) or None}
+        options = {"prompt": request.prompt, "num_images_per_prompt": request.n, "format": request.output_format}
+        options |= {"image_id": image_id, "mask_id": mask_id, "mask_by_alpha": bool(mask_id) or None}
         if request.size != "auto":
-            given["width"], given["height"] = map(int, request.size.split("x"))
-        self.requests = [self.job_for(request, "image", given)]
+            options["width"], options["height"] = map(int, request.size.split("x"))
+        self.requests = [self.job_for(request, "image", options)]
 
-    async def answer(self, jobs: list[Json], desk: Desk) -> Json:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
         images, wanted, data = jobs[0]["result"]["images"], self._request.response_format, []
         for image in images:
             data.append(item := {"file_id": image["file_id"], "seed": image["seed"]})
             if wanted != "b64_json":
                 item["url"] = image["url"]
             if wanted != "url":
-                content = b"".join([chunk async for chunk in await desk.store.files.blobs.read(image["file_id"])])
+                content = await lookups.file_content(image["file_id"])
                 item["b64_json"] = base64.b64encode(content).decode()
         size = f"{images[0]['width']}x{images[0]['height']}"
         return {"created": created(jobs[0]), "data": data, "size": size, "output_format": self._request.output_format}

@@ -28,12 +28,14 @@ class Reason(StrEnum):
 
 @dataclass(slots=True)
 class NewJob:
+    """`model`, `input`, `needs`, `files` and `cost` are filled in once the request has passed its checks."""
+
     id: str
     tenant: str
     kind: str
-    model: str
-    input: str
-    needs: list[str]
+    model: str = ""
+    input: str = "{}"
+    needs: Sequence[str] = ()
     metadata: str = "{}"
     priority: int = 0
     group_name: str | None = None

@@ -1,0 +1,58 @@
+"""Finds workers that have died: rescues their jobs, and reports the loads that killed them."""
+
+import asyncio
+import logging
+from datetime import datetime, timedelta
+
+from stoker_api.keeper.batching import BATCH, in_batches
+from stoker_schemas.config import Settings
+from stoker_schemas.errors import Code, Failure
+from stoker_store.jobs.rows import JobRow
+from stoker_store.jobs.transitions import Partial, Reason
+from stoker_store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Rescue:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+        self._reachable_since: datetime | None = None
+        self._last_contact: datetime | None = None
+
+    async def run(self) -> int:
+        """Rescue, unless the database was out of reach so lately that healthy workers may not have reported."""
+        now, lease = await self._store.queries.now(), timedelta(seconds=self._settings.lease_seconds)
+        if not (self._reachable_since and self._last_contact) or now - self._last_contact > lease / 2:
+            self._reachable_since = now
+        self._last_contact = now
+        if now - self._reachable_since < lease:
+            return 0
+        await self._report_dead_loaders(now)
+        return await self.rescue_lapsed(now)
+
+    async def _report_dead_loaders(self, now: datetime) -> None:
+        """A load that kills its worker leaves no error of its own."""
+        for worker, model, detail in await self._store.fleet.take_dead_loaders(now):
+            if config := self._settings.models.get(model):
+                reason = f"Worker {worker} died at this step: {detail or 'starting'}. It may have run out of memory."
+                await self._store.fleet.model_failed(model, config.source, reason)
+
+    async def rescue_lapsed(self, now: datetime) -> int:
+        """Queue again, or end, the jobs whose lease had lapsed by `now`."""
+
+        async def rescue_some() -> list[JobRow]:
+            rows = await self._store.transitions.revoke(now, BATCH)
+            await asyncio.gather(*map(self._store.events.recover, rows))
+            partials = [Partial.of(row, Reason.LOST, _lost(row)) for row in rows]
+            settled = [row for row in await self._store.transitions.settle(partials) if row] if rows else []
+            for row in settled:
+                log.warning("Job %s lost its worker, and is now %s", row.id, row.status, extra={"job_id": row.id})
+            return settled
+
+        return await in_batches(self._store, rescue_some)
+
+
+def _lost(row: JobRow) -> Failure:
+    return Failure(Code.WORKER_LOST, f"Worker {row.worker} stopped renewing its lease.")
