@@ -58,7 +58,9 @@ def load_settings(file: Path | None = None, **overrides: Any) -> Settings:
         settings.models = default_models(default_gpu_gib(settings.memory_gib))
     base = file.parent if file else Path.cwd()
     for model in settings.models.values():
-        if not TASKS[model.task].source_is_code:
+        if TASKS[model.task].source_is_code:
+            model.folder = base.absolute()
+        else:
             model.source = _locate(model.source, base)
         model.adapters = {name: _locate(source, base) for name, source in model.adapters.items()}
     if settings.files_url and "://" not in settings.files_url:

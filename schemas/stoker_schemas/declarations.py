@@ -32,6 +32,9 @@ class Kind:
 
     def needs(self, options: Iterable[str]) -> list[str]:
         """What a worker must understand to claim a job with these options."""
+        if self.input.model_config.get("extra") == "allow":
+            # The options are a model's, and no release's.
+            return [self.name]
         return [self.name, *(f"{self.name}.{option}" for option in options)]
 
 

@@ -1,5 +1,7 @@
 """What a worker learns of its model, stored so that the API can judge input without loading it."""
 
+from pydantic import Field
+
 from stoker_schemas.base import Answer
 
 
@@ -30,6 +32,10 @@ class ModelLimits(Answer):
     """What one worker's KV cache holds."""
     dimensions: int | None = None
     """Of an embedding."""
+    input_schema: str | None = Field(None, exclude_if=lambda schema: schema is None)
+    """A custom model's, encoded, since Postgres would reorder its fields. Clients get it as the model's own field."""
+    result_schema: str | None = Field(None, exclude_if=lambda schema: schema is None)
+    """The same for its result."""
 
 
 class ModelFacts(Answer):

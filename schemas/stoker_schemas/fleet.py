@@ -25,6 +25,10 @@ class Model(Answer):
     revision: str | None = None
     limits: ModelLimits | None = None
     """Null until a worker has loaded the model once."""
+    input_schema: dict[str, Any] | None = None
+    """The JSON Schema of a custom model's input, once a worker has loaded it. A file has `"format": "file"`."""
+    result_schema: dict[str, Any] | None = None
+    """The same for its result."""
 
 
 class Folding(Answer):

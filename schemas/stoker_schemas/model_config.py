@@ -1,29 +1,33 @@
 """The settings of one model."""
 
+import re
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
-from stoker_schemas.base import Closed, Label, refuse
+from stoker_schemas.base import Closed, Label, quoted, refuse
 from stoker_schemas.kinds import TASKS, Task
 
 WATERMARK_KEY = 15_485_863
 AUTO = "auto"
 
-ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
+_IMPORT_PATH = r"^[\w.]+:\w+$"
+ImportPath = Annotated[str, Field(pattern=_IMPORT_PATH)]
 
 
 class ModelConfig(Closed):
     task: Task = "text"
     """`text`, `whisper`, `image`, `embed` or `custom`. The first model of each task is its default."""
     source: str = Field(min_length=1)
-    """A Hugging Face name, a folder relative to the config file, or `auto` for the default on the worker's card."""
+    """A Hugging Face name, a folder relative to the config file, or `auto` for the default on the worker's card.
+    For a [custom model](custom.md), its class, as `module:Class`."""
     revision: str | None = None
-    """A branch, tag or commit on the hub."""
+    """A branch, tag or commit on the hub. For a custom model, your name for the version of its code."""
     aliases: list[Label] = Field(default_factory=list)
     """Other names for this model, resolved at submit."""
     slots: int = Field(32, ge=1, le=4096)
-    """Jobs that one worker runs at once. For an image model, which draws one picture at a time, the default is 1."""
+    """Jobs that one worker runs at once. For image and custom models, the default is 1."""
     min_workers: int = Field(1, ge=0)
     """0 starts a worker on the first job."""
     max_workers: int = Field(1, ge=0)
@@ -39,7 +43,8 @@ class ModelConfig(Closed):
     memory_gib: float | None = Field(None, gt=0)
     """What one worker needs on each of its cards, in place of the [estimate](gpus.md#memory)."""
     engine: dict[str, Any] = Field(default_factory=dict)
-    """Passed to the engine. For text, embeddings and Whisper, these are vLLM's engine arguments."""
+    """Passed to the engine. For text, embeddings and Whisper, these are vLLM's engine arguments. A custom model gets
+    them as `self.settings`."""
     adapters: dict[Label, str] = Field(default_factory=dict)
     """LoRA adapters that jobs may name, each a folder or a Hugging Face name."""
     chat_template: str | None = Field(None, pattern=r"\{[{%]")
@@ -61,6 +66,17 @@ class ModelConfig(Closed):
     runner: ImportPath | None = None
     """Your own runner, as `module:Class`."""
 
+    _folder: Path | None = PrivateAttr(None)
+
+    @property
+    def folder(self) -> Path | None:
+        """The config file's, where a `source` that is code is looked for first. It is no setting."""
+        return self._folder
+
+    @folder.setter
+    def folder(self, folder: Path) -> None:
+        self._folder = folder
+
     @property
     def runs_own_code(self) -> bool:
         """The operator's, so nothing is known of its engine or its size."""
@@ -80,6 +96,8 @@ class ModelConfig(Closed):
     def _fits_the_task(self) -> Self:
         if self.source == AUTO and not TASKS[self.task].estimate:
             raise refuse("source", f"Task {self.task!r} has no default model.")
+        if TASKS[self.task].source_is_code and not (self.runner or re.fullmatch(_IMPORT_PATH, self.source)):
+            raise refuse("source", f"Must name a class, as `module:Class` (got {quoted(self.source)}).")
         for name in ModelConfig.model_fields:
             takers = [task.name for task in TASKS.values() if name in task.settings]
             is_set = getattr(self, name) != ModelConfig.model_fields[name].get_default(call_default_factory=True)

@@ -34,6 +34,10 @@ class Work(Protocol):
     def checkpoint(self) -> Json | None:
         """The checkpoint that was reported together with that result."""
 
+    @property
+    def job_fields(self) -> Json:
+        """What they had reported into the job's own fields, such as `logs`."""
+
     def report(self, update: Json, checkpoint: Json | None = None) -> None:
         """Add to the result. `update` is the data of a progress event, and is no longer yours to change.
 
@@ -51,8 +55,11 @@ class Work(Protocol):
     def file(self, file_id: str) -> AbstractAsyncContextManager[Path]:
         """One of the input's `files()`, as a local file to read until the block ends."""
 
-    async def save(self, content: bytes, filename: str, content_type: str) -> str:
-        """Store an output, which lives as long as the job, and return its file id."""
+    async def filename(self, file_id: str, option: str | None = None) -> str:
+        """The name that a file was uploaded with. Like `file`, it raises `Failure` unless the file is the tenant's."""
+
+    async def save(self, content: bytes | Path, filename: str, content_type: str) -> str:
+        """Store an output, which lives as long as the job, and return its file id. A path is read in pieces."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from stoker_api.models.fleet_view import FleetView
 from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.chat_template import ChatTemplate
-from stoker_schemas.codec import well_formed
+from stoker_schemas.codec import loads, well_formed
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.facts import ModelLimits
@@ -41,40 +41,44 @@ class Catalog:
     def canonical(self, name: str) -> str:
         return self._named(name) or name
 
-    def resolve(self, kind: str, given: str | None) -> str:
+    def resolve(self, kind: str, requested: str | None) -> str:
         task = KINDS[kind].task
-        if given is None:
+        if requested is None:
             if task not in self._defaults:
                 raise Failure(Code.MODEL_NOT_FOUND, f"No model with task {task!r} is configured.", "kind")
             return self._defaults[task]
-        if (name := self._named(given) or self._stand_ins.get(given)) is None:
-            known = f"Configured: {', '.join(self._models)}.{suggestion(given, self._names)}"
-            raise Failure(Code.MODEL_NOT_FOUND, f"model: There is no model {quoted(given)}. {known}", "model")
-        if (its := self._models[name].task) != task:
-            reason = f"model: {kind} jobs need a model with task {task!r}, and {name!r} has {its!r}."
+        if (name := self._named(requested) or self._stand_ins.get(requested)) is None:
+            known = f"Configured: {', '.join(self._models)}.{suggestion(requested, self._names)}"
+            raise Failure(Code.MODEL_NOT_FOUND, f"model: There is no model {quoted(requested)}. {known}", "model")
+        if (other_task := self._models[name].task) != task:
+            reason = f"model: {kind} jobs need a model with task {task!r}, and {name!r} has {other_task!r}."
             raise Failure(Code.UNSUPPORTED, reason, "model")
         return name
 
-    async def check(self, name: str, given: JobInput) -> None:
+    async def check(self, name: str, job_input: JobInput) -> None:
         """Refuse now what a worker would refuse later. Nothing is known before the model's first load."""
         known = self._known(name)
         if known is None or known.limits is None:
             return
-        given.check(known.limits)
-        texts = given.prompt_texts()
+        if known.limits.input_schema:
+            # A schema is checked value by value, which for a large input is too long for the event loop.
+            await asyncio.to_thread(job_input.check, known.limits)
+        else:
+            job_input.check(known.limits)
+        texts = job_input.prompt_texts()
         try:
             # No token is shorter than a byte, so most prompts need no counting.
-            given.check_length(sum(len(text.encode(errors="replace")) for text in texts), known.limits)
+            job_input.check_length(sum(len(text.encode(errors="replace")) for text in texts), known.limits)
         except Failure:
-            given.check_length(await self._count(known, known.limits, texts), known.limits)
+            job_input.check_length(await self._count(known, known.limits, texts), known.limits)
 
-    async def tokenizer(self, given: str | None) -> tuple[str, ModelLimits, Tokenizer]:
+    async def tokenizer(self, requested: str | None) -> tuple[str, ModelLimits, Tokenizer]:
         """The name, limits and tokenizer of a model that has one."""
-        config = self._models.get(self.canonical(given or ""))
+        config = self._models.get(self.canonical(requested or ""))
         # With no such model named, the error is that of the first kind that has a tokenizer.
         kinds = [kind for kind in KINDS.values() if TASKS[kind.task].has_tokenizer]
         kind = next((kind for kind in kinds if config and kind.task == config.task), kinds[0])
-        name = self.resolve(kind.name, given)
+        name = self.resolve(kind.name, requested)
         known, limits = await self.loaded(name)
         if (tokenizer := await self._tokenizer(known)) is None:
             raise Failure(Code.UNSUPPORTED, f"model: The runner of {name!r} has stored no tokenizer.", "model")
@@ -88,22 +92,25 @@ class Catalog:
         return known, known.limits
 
     def describe(self) -> list[Model]:
-        return [
-            Model(
-                id=name,
-                created=int(known.loaded_at.timestamp()) if known and known.loaded_at else 0,
-                task=config.task,
-                kinds=[kind.name for kind in KINDS.values() if kind.task == config.task],
-                source=(known or config).source,
-                root=(known or config).source,
-                aliases=config.aliases,
-                default=self._defaults[config.task] == name,
-                revision=known.revision if known else None,
-                limits=known.limits if known else None,
-            )
-            for name, config in self._models.items()
-            for known in [self._known(name)]
-        ]
+        return [self._describe(name) for name in self._models]
+
+    def _describe(self, name: str) -> Model:
+        config, known = self._models[name], self._known(name)
+        limits = known.limits if known else None
+        return Model(
+            id=name,
+            created=int(known.loaded_at.timestamp()) if known and known.loaded_at else 0,
+            task=config.task,
+            kinds=[kind.name for kind in KINDS.values() if kind.task == config.task],
+            source=(known or config).source,
+            root=(known or config).source,
+            aliases=config.aliases,
+            default=self._defaults[config.task] == name,
+            revision=known.revision if known else None,
+            limits=limits.model_copy(update={"input_schema": None, "result_schema": None}) if limits else None,
+            input_schema=loads(limits.input_schema) if limits and limits.input_schema else None,
+            result_schema=loads(limits.result_schema) if limits and limits.result_schema else None,
+        )
 
     def _named(self, name: str) -> str | None:
         """By its name, an alias or its source, which for `auto` only a worker knows."""

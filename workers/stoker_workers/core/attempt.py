@@ -20,6 +20,7 @@ from stoker_store.redis.event_log import Logged
 T = TypeVar("T")
 
 _FILE_STORE_TRIES = 60
+_CHUNK_BYTES = 2**20
 
 
 class Attempt:
@@ -58,6 +59,10 @@ class Attempt:
     def checkpoint(self) -> Json | None:
         return self.row.checkpoint
 
+    @property
+    def job_fields(self) -> Json:
+        return self.row.details or {}
+
     def report(self, update: Json, checkpoint: Json | None = None) -> None:
         try:
             check_update(update)
@@ -86,11 +91,18 @@ class Attempt:
 
     @contextlib.asynccontextmanager
     async def file(self, file_id: str) -> AsyncIterator[Path]:
+        # The API cannot have checked a file that it did not know to be one.
+        await self.filename(file_id)
         async with contextlib.AsyncExitStack() as stack:
             yield await self._patiently(lambda: stack.enter_async_context(self._files.blobs.local(file_id)))
 
-    async def save(self, content: bytes, filename: str, content_type: str) -> str:
-        draft = await self._patiently(lambda: self._files.write(self.tenant, content))
+    async def filename(self, file_id: str, option: str | None = None) -> str:
+        return (await self._patiently(lambda: self._files.find(self.tenant, file_id, option))).filename
+
+    async def save(self, content: bytes | Path, filename: str, content_type: str) -> str:
+        draft = await self._patiently(
+            lambda: self._files.write(self.tenant, _chunks(content) if isinstance(content, Path) else content)
+        )
         await self._patiently(lambda: self._files.publish(draft, filename, content_type, "assistants_output", self.row))
         return draft.id
 
@@ -184,6 +196,12 @@ class Attempt:
 
 def bad_update(cause: str) -> Failure:
     return Failure(Code.RUNNER_FAILED, f"The runner reported a bad update: {cause}")
+
+
+async def _chunks(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+            yield chunk
 
 
 def _encoded(checkpoint: Json | None) -> str:
