@@ -47,9 +47,10 @@ browser: install
 			&& DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends chromium; } \
 		|| $(BIN)/playwright install --only-shell chromium
 
-# Rewrites the pages that are generated from the schemas.
+# Rewrites what is generated: the reference page, the SDK's types and its blocking client.
 reference: install
 	$(BIN)/python -m tests.support.reference
+	$(BIN)/python -m tests.support.sdk_source
 
 # Rewrites the pins after a change to pyproject.toml or requirements/.
 requirements: $(BIN)/uv

@@ -1,7 +1,7 @@
 """The Python SDK for Stoker."""
 
-from stoker.async_client import AsyncStoker
-from stoker.client import Stoker
+import typing
+
 from stoker.errors import ApiError, StokerError, Unreachable, WaitTimeout
 from stoker_schemas import __version__
 from stoker_schemas.batches import Batch
@@ -9,6 +9,13 @@ from stoker_schemas.events import Event
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, Pool, Worker
 from stoker_schemas.jobs import Group, Job, Status
+
+if typing.TYPE_CHECKING:
+    # The same classes, with a signature of `submit` and `run` for each kind.
+    from stoker.typed import AsyncStoker, Stoker
+else:
+    from stoker.async_client import AsyncStoker
+    from stoker.client import Stoker
 
 __all__ = [
     "ApiError",

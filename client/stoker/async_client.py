@@ -1,4 +1,4 @@
-"""The asyncio client."""
+"""The asyncio client. `make reference` writes the blocking one from it."""
 
 import asyncio
 import math
@@ -25,19 +25,23 @@ from stoker.calls import (
 from stoker.errors import WaitTimeout
 from stoker.retrying import RETRYABLE, Replicas, Tries, check
 from stoker.sse import EventReader
-from stoker.uploads import OnProgress, Source, Upload, paths_in, replacing, with_file_ids
+from stoker.uploads import OnProgress, Source, Upload, replacing, with_file_ids
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope
 from stoker_schemas.batches import Batch
 from stoker_schemas.events import Event
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, Pool, Worker
-from stoker_schemas.jobs import Group, Job
+from stoker_schemas.jobs import Group, Job, ResultT
 from stoker_schemas.tokenize import Tokenized
 from stoker_schemas.transcripts import TranscriptFormat
 
 
 class AsyncStoker:
-    """`Stoker`, with every method awaitable."""
+    """`Stoker`, with every method awaitable.
+
+    `url` is one replica or several; it and `api_key` default to STOKER_URL and STOKER_API_KEY. A request that
+    gets no answer, a 429 or a 503 is sent again for up to `retry_seconds`, and never makes a second job.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,8 @@ class AsyncStoker:
         retry_seconds: float = 60,
         timeout: float = 15,
     ) -> None:
-        self._replicas, self._timeout = Replicas(url, api_key, retry_seconds), timeout
+        self._replicas = Replicas(url, api_key, retry_seconds)
+        self._timeout = timeout
         self._http = httpx.AsyncClient(headers=self._replicas.headers, limits=httpx.Limits(max_connections=None))
 
     async def __aenter__(self) -> Self:
@@ -60,29 +65,32 @@ class AsyncStoker:
         await self._http.aclose()
 
     async def submit(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
+        """Store a job, and return at once. Each `Path` in the input is uploaded, and becomes the file's id."""
         return await self._send(calls.submit(kind, await self._uploaded(input), **options))
 
     async def run(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
-        return await self.wait(
-            await self._send(calls.submit(kind, await self._uploaded(input), LONG_POLL_SECONDS, **options))
-        )
+        """Submit a job, and return it when it has ended."""
+        call = calls.submit(kind, await self._uploaded(input), wait=LONG_POLL_SECONDS, **options)
+        return await self.wait(await self._send(call))
 
-    async def get(self, job: JobRef) -> Job:
+    async def get(self, job: Job[ResultT] | str) -> Job[ResultT]:
         return await self._send(calls.get(job))
 
-    async def wait(self, job: JobRef, timeout: float | None = None) -> Job:
+    async def wait(self, job: Job[ResultT] | str, timeout: float | None = None) -> Job[ResultT]:
+        """The job once it has ended, however that was. Raises `WaitTimeout` after `timeout` seconds."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while not (isinstance(job, Job) and job.ended):
             left = max(0, deadline - time.monotonic())
-            job = await self._send(
-                calls.get(job, min(LONG_POLL_SECONDS, left)), min(left, self._replicas.retry_seconds)
-            )
+            call = calls.get(job, wait=min(LONG_POLL_SECONDS, left))
+            job = await self._send(call, retry_seconds=min(left, self._replicas.retry_seconds))
             if not job.ended and time.monotonic() >= deadline:
                 raise WaitTimeout(job)
         return job
 
     async def stream(self, job: JobRef, after: int = 0, retry_seconds: float | None = None) -> AsyncIterator[Event]:
-        reader, tries = EventReader(job, after), Tries(self._replicas, retry_seconds)
+        """The job's events up to the terminal one, each exactly once, through any number of reconnects."""
+        reader = EventReader(job, after)
+        tries = Tries(self._replicas, retry_seconds)
         while True:
             try:
                 async with self._http.stream(**reader.request(tries.url)) as response:
@@ -100,21 +108,26 @@ class AsyncStoker:
                     return
                 await asyncio.sleep(tries.pause_after(error))
 
-    async def cancel(self, job: JobRef, wait: float = 10) -> Job:
+    async def cancel(self, job: Job[ResultT] | str, wait: float = 10) -> Job[ResultT]:
+        """Stop a job, and give it up to `wait` seconds to end with what it has made."""
         return await self._send(calls.cancel(job, wait))
 
     async def cancel_many(self, *, all: bool = False, **filters: Unpack[Filters]) -> int:
+        """Cancel the jobs that match, and return how many there were."""
         return await self._send(calls.cancel_many(all, filters))
 
-    async def retry(self, job: JobRef, idempotency_key: str | None = None) -> Job:
+    async def retry(self, job: Job[ResultT] | str, idempotency_key: str | None = None) -> Job[ResultT]:
+        """A new job from one that has ended."""
         return await self._send(calls.retry(job, idempotency_key))
 
     async def delete(self, job: JobRef) -> None:
+        """Erase a job that has ended."""
         return await self._send(calls.delete(job))
 
     async def jobs(
         self, order: Order = "newest", after: str | None = None, **filters: Unpack[Filters]
     ) -> AsyncIterator[Job]:
+        """Every job that matches, fetched a page at a time."""
         while True:
             page = await self._send(calls.page(order, after, filters))
             for job in page.data:
@@ -133,6 +146,7 @@ class AsyncStoker:
         on_progress: OnProgress | None = None,
         purpose: str = "user_data",
     ) -> File:
+        """Store a file, given as a path or as bytes, for jobs to name."""
         with Upload(source, filename, on_progress) as content:
             return await self._send(calls.upload(content, purpose))
 
@@ -140,6 +154,7 @@ class AsyncStoker:
         return await self._send(calls.download(file))
 
     async def save(self, file: FileRef, to: str | os.PathLike[str]) -> None:
+        """Download a file of any size. If that fails, `to` stays as it was."""
         tries = Tries(self._replicas)
         while True:
             try:
@@ -160,6 +175,7 @@ class AsyncStoker:
     async def create_batch(
         self, file: FileRef, metadata: dict[str, str] | None = None, idempotency_key: str | None = None
     ) -> Batch:
+        """Run each line of an uploaded JSONL file as a job."""
         return await self._send(calls.create_batch(file, metadata, idempotency_key))
 
     async def batch(self, batch: BatchRef) -> Batch:
@@ -169,6 +185,7 @@ class AsyncStoker:
         return await self._send(calls.cancel_batch(batch))
 
     async def batches(self) -> AsyncIterator[Batch]:
+        """Newest first, fetched a page at a time."""
         after = None
         while True:
             page = await self._send(calls.batch_page(after))
@@ -179,9 +196,11 @@ class AsyncStoker:
             after = page.data[-1].id
 
     async def transcript(self, job: JobRef, format: TranscriptFormat = "txt") -> str:
+        """A transcription as subtitles or as plain text."""
         return await self._send(calls.transcript(job, format))
 
     async def tokenize(self, **body: Any) -> Tokenized:
+        """The tokens of a `prompt` or of `messages`, for a `model`."""
         return await self._send(calls.tokenize(body))
 
     async def models(self) -> list[Model]:
@@ -199,21 +218,27 @@ class AsyncStoker:
     async def token(
         self, *jobs: JobRef, scopes: Sequence[Scope] = ("read",), ttl_seconds: int = 600, all_jobs: bool = False
     ) -> BrowserToken:
-        return await self._send(calls.token(jobs, scopes, ttl_seconds, all_jobs))
+        """A short-lived token that lets a web page do only this much."""
+        return await self._send(calls.token(jobs, scopes=scopes, ttl_seconds=ttl_seconds, all_jobs=all_jobs))
 
     async def usage(self, days: int = 30, all_tenants: bool = False) -> list[DayOfUsage]:
         return await self._send(calls.usage(days, all_tenants))
 
     async def _uploaded(self, input: Input) -> Input:
         options = calls.options_of(input)
-        file_ids = {path: (await self.upload(path)).id for path in paths_in(options)}
+        file_ids = {}
+        for path in calls.local_files(options).values():
+            if path not in file_ids:
+                file = await self.upload(path)
+                file_ids[path] = file.id
         return with_file_ids(options, file_ids) if file_ids else options
 
     async def _send(self, call: Call[T], retry_seconds: float | None = None) -> T:
         tries = Tries(self._replicas, retry_seconds)
         while True:
             try:
-                check(response := await self._http.request(**call.request(tries.url, self._timeout)))
+                response = await self._http.request(**call.request(tries.url, self._timeout))
+                check(response)
                 return call.answer(response.content)
             except RETRYABLE as error:
                 if tries.repeated and call.already_done(error):

@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 from stoker.errors import ApiError
-from stoker.uploads import Upload
+from stoker.uploads import Upload, paths_in
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, UsageList
 from stoker_schemas.batches import Batch, BatchPage
 from stoker_schemas.codec import loads
@@ -118,9 +118,8 @@ def batch_path(batch: BatchRef) -> str:
 
 
 def local_files(input: Input) -> dict[str, Path]:
-    """The options whose value is a path. `stoker.uploads.paths_in` also finds those further down."""
-    options = options_of(input)
-    return {name: value for name, value in options.items() if isinstance(value, Path)}
+    """The paths that must be uploaded first, by their place in the input."""
+    return {place: path for name, value in options_of(input).items() for place, path in paths_in(value, name)}
 
 
 def options_of(input: Input) -> dict[str, Any]:

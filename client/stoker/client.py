@@ -1,4 +1,4 @@
-"""The blocking client."""
+"""The blocking client. Generated from async_client.py by `make reference`."""
 
 import math
 import os
@@ -24,13 +24,13 @@ from stoker.calls import (
 from stoker.errors import WaitTimeout
 from stoker.retrying import RETRYABLE, Replicas, Tries, check
 from stoker.sse import EventReader
-from stoker.uploads import OnProgress, Source, Upload, paths_in, replacing, with_file_ids
+from stoker.uploads import OnProgress, Source, Upload, replacing, with_file_ids
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope
 from stoker_schemas.batches import Batch
 from stoker_schemas.events import Event
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, Pool, Worker
-from stoker_schemas.jobs import Group, Job
+from stoker_schemas.jobs import Group, Job, ResultT
 from stoker_schemas.tokenize import Tokenized
 from stoker_schemas.transcripts import TranscriptFormat
 
@@ -50,7 +50,8 @@ class Stoker:
         retry_seconds: float = 60,
         timeout: float = 15,
     ) -> None:
-        self._replicas, self._timeout = Replicas(url, api_key, retry_seconds), timeout
+        self._replicas = Replicas(url, api_key, retry_seconds)
+        self._timeout = timeout
         self._http = httpx.Client(headers=self._replicas.headers, limits=httpx.Limits(max_connections=None))
 
     def __enter__(self) -> Self:
@@ -63,29 +64,32 @@ class Stoker:
         self._http.close()
 
     def submit(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
-        """Store a job, and return at once. An option whose value is a `Path` is uploaded, and gets the file's id."""
+        """Store a job, and return at once. Each `Path` in the input is uploaded, and becomes the file's id."""
         return self._send(calls.submit(kind, self._uploaded(input), **options))
 
     def run(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job, and return it when it has ended."""
-        return self.wait(self._send(calls.submit(kind, self._uploaded(input), LONG_POLL_SECONDS, **options)))
+        call = calls.submit(kind, self._uploaded(input), wait=LONG_POLL_SECONDS, **options)
+        return self.wait(self._send(call))
 
-    def get(self, job: JobRef) -> Job:
+    def get(self, job: Job[ResultT] | str) -> Job[ResultT]:
         return self._send(calls.get(job))
 
-    def wait(self, job: JobRef, timeout: float | None = None) -> Job:
+    def wait(self, job: Job[ResultT] | str, timeout: float | None = None) -> Job[ResultT]:
         """The job once it has ended, however that was. Raises `WaitTimeout` after `timeout` seconds."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while not (isinstance(job, Job) and job.ended):
             left = max(0, deadline - time.monotonic())
-            job = self._send(calls.get(job, min(LONG_POLL_SECONDS, left)), min(left, self._replicas.retry_seconds))
+            call = calls.get(job, wait=min(LONG_POLL_SECONDS, left))
+            job = self._send(call, retry_seconds=min(left, self._replicas.retry_seconds))
             if not job.ended and time.monotonic() >= deadline:
                 raise WaitTimeout(job)
         return job
 
     def stream(self, job: JobRef, after: int = 0, retry_seconds: float | None = None) -> Iterator[Event]:
         """The job's events up to the terminal one, each exactly once, through any number of reconnects."""
-        reader, tries = EventReader(job, after), Tries(self._replicas, retry_seconds)
+        reader = EventReader(job, after)
+        tries = Tries(self._replicas, retry_seconds)
         while True:
             try:
                 with self._http.stream(**reader.request(tries.url)) as response:
@@ -102,7 +106,7 @@ class Stoker:
                     return
                 time.sleep(tries.pause_after(error))
 
-    def cancel(self, job: JobRef, wait: float = 10) -> Job:
+    def cancel(self, job: Job[ResultT] | str, wait: float = 10) -> Job[ResultT]:
         """Stop a job, and give it up to `wait` seconds to end with what it has made."""
         return self._send(calls.cancel(job, wait))
 
@@ -110,7 +114,7 @@ class Stoker:
         """Cancel the jobs that match, and return how many there were."""
         return self._send(calls.cancel_many(all, filters))
 
-    def retry(self, job: JobRef, idempotency_key: str | None = None) -> Job:
+    def retry(self, job: Job[ResultT] | str, idempotency_key: str | None = None) -> Job[ResultT]:
         """A new job from one that has ended."""
         return self._send(calls.retry(job, idempotency_key))
 
@@ -209,21 +213,26 @@ class Stoker:
         self, *jobs: JobRef, scopes: Sequence[Scope] = ("read",), ttl_seconds: int = 600, all_jobs: bool = False
     ) -> BrowserToken:
         """A short-lived token that lets a web page do only this much."""
-        return self._send(calls.token(jobs, scopes, ttl_seconds, all_jobs))
+        return self._send(calls.token(jobs, scopes=scopes, ttl_seconds=ttl_seconds, all_jobs=all_jobs))
 
     def usage(self, days: int = 30, all_tenants: bool = False) -> list[DayOfUsage]:
         return self._send(calls.usage(days, all_tenants))
 
     def _uploaded(self, input: Input) -> Input:
         options = calls.options_of(input)
-        file_ids = {path: (self.upload(path)).id for path in paths_in(options)}
+        file_ids = {}
+        for path in calls.local_files(options).values():
+            if path not in file_ids:
+                file = self.upload(path)
+                file_ids[path] = file.id
         return with_file_ids(options, file_ids) if file_ids else options
 
     def _send(self, call: Call[T], retry_seconds: float | None = None) -> T:
         tries = Tries(self._replicas, retry_seconds)
         while True:
             try:
-                check(response := self._http.request(**call.request(tries.url, self._timeout)))
+                response = self._http.request(**call.request(tries.url, self._timeout))
+                check(response)
                 return call.answer(response.content)
             except RETRYABLE as error:
                 if tries.repeated and call.already_done(error):

@@ -13,7 +13,10 @@ class ApiError(StokerError):
 
     def __init__(self, status: int, error: Error, retry_after: float = 0) -> None:
         super().__init__(error.message)
-        self.status, self.code, self.param, self.retry_after = status, error.code, error.param, retry_after
+        self.status = status
+        self.code = error.code
+        self.param = error.param
+        self.retry_after = retry_after
 
 
 class Unreachable(StokerError):

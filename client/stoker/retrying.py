@@ -25,7 +25,8 @@ class Replicas:
         if not (api_key.isascii() and api_key.isprintable()):
             raise StokerError("The API key has characters that no key has.")
         self.headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self.retry_seconds, self.current = retry_seconds, 0
+        self.retry_seconds = retry_seconds
+        self.current = 0
 
 
 class Tries:
@@ -33,7 +34,8 @@ class Tries:
 
     def __init__(self, replicas: Replicas, seconds: float | None = None) -> None:
         self._seconds = replicas.retry_seconds if seconds is None else seconds
-        self._replicas, self._index = replicas, replicas.current
+        self._replicas = replicas
+        self._index = replicas.current
         self._failing_since: float | None = None
         self._failures = 0
 
@@ -46,14 +48,17 @@ class Tries:
         return self._failures > 0
 
     def succeeded(self) -> None:
-        self._failing_since, self._failures = None, 0
+        self._failing_since = None
+        self._failures = 0
 
     def pause_after(self, error: Exception) -> float:
         """Seconds to sleep before the next try. Raises if there should be none."""
         if isinstance(error, ApiError) and error.status not in (429, 502, 503, 504):
             raise error
-        replicas, now = self._replicas, time.monotonic()
-        self._failing_since, self._failures = self._failing_since or now, self._failures + 1
+        replicas = self._replicas
+        now = time.monotonic()
+        self._failing_since = self._failing_since or now
+        self._failures += 1
         replicas.current = self._index = (self._index + 1) % len(replicas.urls)
         if self._failures < len(replicas.urls):
             return 0

@@ -6,13 +6,14 @@ from stoker.calls import JobRef, job_path
 from stoker_schemas.codec import loads
 from stoker_schemas.events import Event
 
-# The API speaks every 10 s, so a longer silence means that it is gone.
+# The API sends something every 10 s, so a longer silence means that it is gone.
 _SILENCE_SECONDS = 25
 
 
 class EventReader:
     def __init__(self, job: JobRef, after: int) -> None:
-        self._path, self._after = f"{job_path(job)}/events", after
+        self._path = f"{job_path(job)}/events"
+        self._after = after
         self._partial: list[bytes] = []
         self.finished = False
 
@@ -29,5 +30,6 @@ class EventReader:
         self._partial = [rest]
         events = [Event.model_validate(loads(line[5:])) for line in lines if line.startswith(b"data:")]
         if events:
-            self._after, self.finished = events[-1].seq, events[-1].terminal
+            self._after = events[-1].seq
+            self.finished = events[-1].terminal
         return events

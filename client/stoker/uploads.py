@@ -25,7 +25,8 @@ class Upload(io.BufferedReader):
         if not raw.seekable():
             with raw as pipe:
                 raw = io.BytesIO(pipe.readall())
-        self._size, self._on_progress = raw.seek(0, os.SEEK_END), on_progress
+        self._size = raw.seek(0, os.SEEK_END)
+        self._on_progress = on_progress
         super().__init__(raw)
         name = filename or ("upload" if isinstance(source, bytes) else Path(source).name)
         self.filename = name.encode(errors="replace").decode()
@@ -37,15 +38,15 @@ class Upload(io.BufferedReader):
         return chunk
 
 
-def paths_in(value: object) -> list[Path]:
-    """The files that an input names at any depth, each once."""
+def paths_in(value: object, place: str) -> Iterator[tuple[str, Path]]:
+    """Each path at any depth of an option's value, with its place, such as `messages.0.content.1.file_id`."""
     if isinstance(value, Path):
-        return [value]
-    if isinstance(value, Mapping):
-        return paths_in(list(value.values()))
-    if isinstance(value, list | tuple):
-        return list(dict.fromkeys(path for item in value for path in paths_in(item)))
-    return []
+        yield place, value
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            # A long list of token ids is not worth a call for each.
+            if not isinstance(item, int | float | str):
+                yield from paths_in(item, f"{place}.{key}")
 
 
 def with_file_ids(value: Any, file_ids: Mapping[Path, str]) -> Any:

@@ -4,9 +4,10 @@ from datetime import datetime
 from enum import StrEnum
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_validator
+from typing_extensions import TypeVar
 
 from stoker_schemas.base import Answer
 from stoker_schemas.errors import Error
@@ -27,7 +28,11 @@ class Status(StrEnum):
 
 ENDED = frozenset({Status.SUCCEEDED, Status.FAILED, Status.CANCELLED, Status.EXPIRED})
 
+ResultT = TypeVar("ResultT", default=Any, covariant=True)
+"""The type of a job's result, so that `Job[WhisperResult]` is a transcription. A bare `Job` is of any kind."""
+
 if TYPE_CHECKING:
+    # In place of None, as in typeshed: a misspelt field is an error, but a job that succeeded needs no check for None.
     AnyResult = Any
 else:
     AnyResult = reduce(or_, [kind.result for kind in KINDS.values()]) | None
@@ -65,7 +70,7 @@ class Delivery(Answer):
     error: str | None = None
 
 
-class Job(Answer):
+class Job(Answer, Generic[ResultT]):
     id: str
     kind: str
     model: str
@@ -73,7 +78,7 @@ class Job(Answer):
     status: Status
     cancel_requested: bool = False
     input: dict[str, Any]
-    result: AnyResult = None
+    result: ResultT | AnyResult = None
     """Partial while the job runs, and kept when it is cancelled or expires."""
     error: Error | None = None
     warnings: list[JobWarning] = Field(default_factory=list)
@@ -112,7 +117,10 @@ class Job(Answer):
     def text(self) -> str:
         """The text so far: the first output's, for kinds that have several."""
         outputs = getattr(self.result, "outputs", None)
-        return str(outputs[0].text if outputs else getattr(self.result, "text", ""))
+        # A result with free-form fields may hold anything under these names.
+        first = outputs[0] if isinstance(outputs, list) and outputs else None
+        text = getattr(first, "text", getattr(self.result, "text", ""))
+        return text if isinstance(text, str) else ""
 
 
 class JobPage(Answer):

@@ -70,8 +70,8 @@ def job_request(body: Json) -> JobRequest:
     return validated(_request_of(kind), body)
 
 
-def unknown_kind(given: Any) -> Failure:
-    return Failure(Code.INVALID_INPUT, f"kind: Must be one of {', '.join(KINDS)} (got {quoted(given)}).", "kind")
+def unknown_kind(kind: Any) -> Failure:
+    return Failure(Code.INVALID_INPUT, f"kind: Must be one of {', '.join(KINDS)} (got {quoted(kind)}).", "kind")
 
 
 class JobFilter(Request):

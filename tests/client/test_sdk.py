@@ -1,7 +1,6 @@
 """The SDK, sync and async."""
 
 import contextlib
-import inspect
 import socket
 import threading
 
@@ -58,12 +57,15 @@ def test_errors_say_what_went_wrong(client):
         lost.models()
 
 
-def test_both_clients_have_the_same_methods():
-    def shape(kind):
-        methods = {name: value for name, value in vars(kind).items() if not name.startswith("_")}
-        return {name: list(inspect.signature(method).parameters.values()) for name, method in methods.items()}
-
-    assert shape(Stoker) == shape(AsyncStoker)
+def test_a_path_is_uploaded_at_any_depth(client, tmp_path):
+    (picture := tmp_path / "cat.png").write_bytes(b"a picture")
+    parts = [{"type": "image", "file_id": picture}, {"type": "text", "text": "{}"}]
+    input = {"messages": ({"role": "user", "content": parts}, {"role": "user", "content": parts})}
+    job = client.submit("generation", input, model="unserved")
+    first, second = (message["content"][0]["file_id"] for message in job.input["messages"])
+    assert client.download(first) == b"a picture"
+    assert second == first
+    assert parts[0]["file_id"] == picture
 
 
 async def test_the_async_client(cluster, tmp_path):
