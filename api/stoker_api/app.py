@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 from collections.abc import AsyncIterator
-from typing import Any
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
@@ -11,6 +10,7 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from stoker_api.auth.middleware import PUBLIC, AuthMiddleware
 from stoker_api.http import errors
+from stoker_api.openapi import complete_document
 from stoker_api.routes import (
     access,
     batches,
@@ -79,19 +79,5 @@ def create_app(settings: Settings) -> FastAPI:
         app.add_middleware(
             CORSMiddleware, settings.cors_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
-    _describe_keys(app)
+    complete_document(app, public_paths=PUBLIC)
     return app
-
-
-def _describe_keys(app: FastAPI) -> None:
-    describe = app.openapi
-
-    def with_keys() -> dict[str, Any]:
-        schema = describe()
-        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for path, operations in schema["paths"].items():
-            for operation in operations.values():
-                operation["security"] = [] if PUBLIC.fullmatch(path) else [{"key": []}]
-        return schema
-
-    app.openapi = with_keys  # type: ignore[method-assign]

@@ -5,9 +5,12 @@ import re
 import subprocess
 import sys
 
+import jsonschema
 import pytest
 
+from stoker_schemas.kinds import KINDS
 from tests.support.cluster import scripted_model
+from tests.support.scripted import script
 
 
 def test_every_route_is_described_and_its_examples_are_valid(http):
@@ -25,6 +28,55 @@ def test_every_route_is_described_and_its_examples_are_valid(http):
     body = http.get("/openapi.json").json()["paths"]["/v1/jobs"]["post"]["requestBody"]
     for example in body["content"]["application/json"]["examples"].values():
         assert http.post("/v1/jobs", json=example["value"]).status_code in (202, 404)
+
+
+@pytest.fixture
+def document(http):
+    return http.get("/openapi.json").json()
+
+
+def fits(document, schema, value):
+    return jsonschema.Draft202012Validator(schema | {"components": document["components"]}).is_valid(value)
+
+
+def test_a_jobs_kind_decides_its_result(document, http, client):
+    job = http.get(f"/v1/jobs/{client.run('generation', script()).id}").json()
+    schema = {"$ref": "#/components/schemas/Job"}
+    assert document["components"]["schemas"]["Job"]["discriminator"]["mapping"].keys() == KINDS.keys()
+    assert fits(document, schema, job)
+    assert fits(document, schema, job | {"result": None})
+    # Its outputs have no score, which a beam's must.
+    assert not fits(document, schema, job | {"kind": "beam"})
+
+
+def test_real_events_fit_the_stream_and_the_webhook(document, client):
+    response = document["paths"]["/v1/jobs/{job_id}/events"]["get"]["responses"]["200"]
+    stream = response["content"]["text/event-stream"]["itemSchema"]["properties"]["data"]["contentSchema"]
+    webhook = document["webhooks"]["job_ended"]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    jobs = [
+        client.submit("generation", script(5, step=0.02)),
+        client.submit("generation", script(then="fail")),
+        client.cancel(client.submit("generation", script(), model="unserved")),
+    ]
+    events = [event for job in jobs for event in client.stream(job)]
+    assert {event.type for event in events} >= {"queued", "started", "progress", "done", "failed", "cancel"}
+    for event in events:
+        assert fits(document, stream, event.model_dump()), event
+        assert fits(document, webhook, event.model_dump()) == event.terminal
+    assert not fits(document, stream, events[0].model_dump() | {"type": "started"})
+
+
+def test_each_kinds_result_and_progress_keys_are_described(document):
+    schemas = document["components"]["schemas"]
+    for kind in KINDS.values():
+        assert {"$ref": f"#/components/schemas/{kind.update.__name__}"} in (
+            schemas["ProgressEvent"]["properties"]["data"]["anyOf"]
+        )
+        for model in (kind.result, kind.update):
+            own = model.model_json_schema(mode="serialization")
+            # Another class of the same name would have taken its place.
+            for name, schema in (own.get("$defs", {}) | {model.__name__: own}).items():
+                assert schemas[name].get("properties", {}).keys() == schema.get("properties", {}).keys()
 
 
 def without_nested_formats(spec):
