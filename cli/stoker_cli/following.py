@@ -27,27 +27,32 @@ _REASONS = {
 def deliver(client: Stoker, job: Job, detach: bool, as_json: bool, view: View | None = None) -> Job:
     """What every submitting command does with its new job. Exits unless the job succeeds."""
     if detach:
-        write_json(job) if as_json else print(job.id)
+        if as_json:
+            write_json(job)
+        else:
+            print(job.id)
         raise typer.Exit
     try:
         job = follow(client, job, View() if as_json else view)
-        interrupted = False
+        failure_status = 1
     except KeyboardInterrupt:
-        job, interrupted = client.cancel(job), True
+        job = client.cancel(job)
+        failure_status = _INTERRUPTED
     if as_json:
         write_json(job)
-    report(job, _INTERRUPTED if interrupted else 1)
+    report(job, failure_status)
     return job
 
 
 def follow(client: Stoker, job: Job, view: View | None = None) -> Job:
     view = view or VIEWS.get(job.kind, View)()
     result: Json | None = None
-    with contextlib.closing(view), _explaining_the_wait(client, job) as under_way:
+    with contextlib.closing(view), _showing_queue_place(client, job) as stop_showing_place:
         for event in client.stream(job, retry_seconds=PATIENCE_SECONDS):
             if event.type != "queued":
-                under_way()
-            if (result := event.fold(result)) is not None or event.data.get("progress"):
+                stop_showing_place()
+            result = event.fold(result)
+            if result is not None or event.data.get("progress"):
                 view.update(result or {}, event.data.get("progress"))
             job = event.job or job
         view.finish(job)
@@ -58,16 +63,18 @@ def report(job: Job, failure_status: int = 1) -> None:
     for warning in job.warnings:
         notes.print(f"Warning: {plain(warning.message)}", style="yellow")
     if job.status != Status.SUCCEEDED:
-        notes.print(f"Job {job.id} {job.status}{f': {plain(job.error.message)}' if job.error else '.'}", style="red")
+        ending = f": {plain(job.error.message)}" if job.error else "."
+        notes.print(f"Job {job.id} {job.status}{ending}", style="red")
         raise typer.Exit(failure_status)
 
 
 @contextlib.contextmanager
-def _explaining_the_wait(client: Stoker, job: Job) -> Iterator[Callable[[], None]]:
-    over, line = threading.Event(), notes.status("Queued")
+def _showing_queue_place(client: Stoker, job: Job) -> Iterator[Callable[[], None]]:
+    over = threading.Event()
+    line = notes.status("Queued")
 
-    def explain() -> None:
-        said = None
+    def poll() -> None:
+        last_reason = None
         while not over.wait(1):
             with contextlib.suppress(StokerError):
                 if (place := client.get(job).queue) and not over.is_set():
@@ -75,9 +82,9 @@ def _explaining_the_wait(client: Stoker, job: Job) -> Iterator[Callable[[], None
                     text += f", about {place.eta_seconds:.0f} s to go" if place.eta_seconds else ""
                     if notes.is_terminal:
                         line.update(text)
-                    elif said != place.reason:
+                    elif last_reason != place.reason:
                         notes.print(text)
-                    said = place.reason
+                    last_reason = place.reason
 
     def end() -> None:
         if not over.is_set():
@@ -86,7 +93,7 @@ def _explaining_the_wait(client: Stoker, job: Job) -> Iterator[Callable[[], None
 
     if job.status == Status.QUEUED:
         line.start()
-        threading.Thread(target=explain, daemon=True).start()
+        threading.Thread(target=poll, daemon=True).start()
     try:
         yield end
     finally:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -80,6 +81,15 @@ def test_ctrl_c_cancels_the_job(start, client):
 def test_a_failure_is_one_clear_line(stoker, arguments, words):
     (line,) = stoker(*arguments, status=1).splitlines()
     assert words in line
+
+
+def test_the_help_lists_shared_flags_after_a_commands_own(stoker):
+    text = stoker("embed", "--help")
+    flags = re.findall(r"^\W (--[\w-]+)", text, re.MULTILINE)
+    own = ["--lines", "--normalize", "--truncate"]
+    shared = ["--set", "--model", "--priority", "--group", "--deadline", "--detach", "--json", "--url", "--data"]
+    assert flags == [*own, *shared, "--help"]
+    assert "<bool>" not in text
 
 
 def test_a_terminal_never_obeys_a_jobs_text():

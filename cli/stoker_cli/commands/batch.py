@@ -63,10 +63,15 @@ def batch(
         ]
         if not detach:
             batches = _await_all(client, batches)
-        for one in batches if detach or as_json else ():
-            write_json(one) if as_json else print(one.id)
+        for one in batches:
+            if as_json:
+                write_json(one)
+            elif detach:
+                print(one.id)
         if not detach:
-            records = [record for pair in zip(parts, batches, strict=True) for record in _records(client, *pair)]
+            records = []
+            for part, ended in zip(parts, batches, strict=True):
+                records += _records(client, part, ended)
             _write(heapq.merge(*records, key=lambda record: record["line"]), output)
 
 
@@ -87,16 +92,23 @@ def _split(file: Path, folder: Path) -> Iterator[_Part]:
     with file.open("rb") as raw:
         encoding = encoding_of(raw.read(2))
     with file.open(encoding=encoding, errors="replace" if encoding == "utf-16" else "surrogateescape") as lines:
-        count, line = 0, lines.readline()
+        count = 0
+        line = lines.readline()
         while line:
-            before, digest, blank = count, hashlib.sha256(f"{count}\n".encode()), True
-            with (path := folder / f"{before}.jsonl").open("wb") as part:
+            before = count
+            digest = hashlib.sha256(f"{before}\n".encode())
+            blank = True
+            path = folder / f"{before}.jsonl"
+            with path.open("wb") as part:
                 while line and count - before < MAX_LINES and part.tell() < _PART_BYTES:
-                    part.write(encoded := line.encode(errors="surrogateescape"))
+                    encoded = line.encode(errors="surrogateescape")
+                    part.write(encoded)
                     digest.update(encoded)
-                    count, blank, line = count + 1, blank and line.isspace(), lines.readline()
+                    count += 1
+                    blank = blank and line.isspace()
+                    line = lines.readline()
             if not blank:
-                yield _Part(path, digest.hexdigest(), before)
+                yield _Part(path=path, digest=digest.hexdigest(), lines_before=before)
 
 
 def _known_batches(client: Stoker) -> dict[str, Batch]:
@@ -117,10 +129,9 @@ def _await_all(client: Stoker, batches: list[Batch]) -> list[Batch]:
             while not all(one.ended for one in batches):
                 time.sleep(0.3)
                 batches = [one if one.ended else client.batch(one) for one in batches]
-                total, completed, failed = (
-                    sum(getattr(one.request_counts, name) for one in batches)
-                    for name in ("total", "completed", "failed")
-                )
+                total = sum(one.request_counts.total for one in batches)
+                completed = sum(one.request_counts.completed for one in batches)
+                failed = sum(one.request_counts.failed for one in batches)
                 bar.show(completed + failed, total or None, f"{completed:,} of {total:,} done, {failed:,} failed")
     except KeyboardInterrupt:
         notes.print(
@@ -142,7 +153,8 @@ def _records(client: Stoker, part: _Part, ended: Batch) -> list[Iterator[Json]]:
         return record
 
     def read(file_id: str) -> Iterator[Json]:
-        client.save(file_id, copy := part.path.with_name(file_id))
+        copy = part.path.with_name(file_id)
+        client.save(file_id, copy)
         with copy.open() as lines:
             yield from (renumbered(json.loads(line)) for line in lines)
 
@@ -157,8 +169,11 @@ def _write(records: Iterator[Json], output: Path) -> None:
     with replacing(output) as target:
         for record in records:
             target.write(f"{json.dumps(record)}\n".encode())
-            completed, failed = completed + (not record["error"]), failed + bool(record["error"])
-            if record["error"] and failed <= _SHOWN_ERRORS:
+            if not record["error"]:
+                completed += 1
+                continue
+            failed += 1
+            if failed <= _SHOWN_ERRORS:
                 notes.print(plain(record["error"]["message"]), style="red")
     notes.print(f"{completed:,} done and {failed:,} failed. The results are in {output}.")
     if failed:

@@ -8,7 +8,7 @@ import typer
 from rich.console import Group
 from rich.live import Live
 
-from stoker import Stoker
+from stoker import Stoker, Worker
 from stoker_cli import options
 from stoker_cli.app import App
 from stoker_cli.terminal import notes, out, plain, table, write_json
@@ -53,20 +53,40 @@ def drain(
     if detach:
         return
     with notes.status("Draining"):
-        while any(w.running or w.state in ("ready", "busy") for w in client.workers() if w.id in worker_ids):
+        while not all(_is_drained(worker) for worker in client.workers() if worker.id in worker_ids):
             time.sleep(0.5)
     notes.print("Drained.")
+
+
+def _is_drained(worker: Worker) -> bool:
+    return not worker.running and worker.state not in ("ready", "busy")
 
 
 def _tables(client: Stoker) -> Group:
     pools = table("POOL", "STATE", "QUEUED", "RUNNING", "WORKERS", "DESIRED", "")
     for pool in client.pools():
-        counts = map(str, (pool.queued, pool.running, pool.workers, pool.desired_workers))
-        pools.add_row(pool.model, pool.state, *counts, plain(pool.error or ""), style=_COLOURS.get(pool.state))
+        pools.add_row(
+            pool.model,
+            pool.state,
+            str(pool.queued),
+            str(pool.running),
+            str(pool.workers),
+            str(pool.desired_workers),
+            plain(pool.error or ""),
+            style=_COLOURS.get(pool.state),
+        )
     members = table("WORKER", "STATE", "SLOTS", "KV", "REVISION", "HOST", "")
-    for w in client.workers():
-        state = "parked" if w.parked and w.state == "draining" and not w.running else w.state
-        kv = f"{w.engine['kv_usage']:.0%}" if "kv_usage" in w.engine else ""
-        cells = (f"{w.running}/{w.slots}", kv, (w.model_revision or "")[:8], f"{w.host}:{w.pid}", w.detail or "")
-        members.add_row(w.id, state, *map(plain, cells), style=_COLOURS.get(state))
+    for worker in client.workers():
+        state = "parked" if worker.parked and worker.state == "draining" and not worker.running else worker.state
+        kv = f"{worker.engine['kv_usage']:.0%}" if "kv_usage" in worker.engine else ""
+        members.add_row(
+            worker.id,
+            state,
+            f"{worker.running}/{worker.slots}",
+            kv,
+            plain((worker.model_revision or "")[:8]),
+            plain(f"{worker.host}:{worker.pid}"),
+            plain(worker.detail or ""),
+            style=_COLOURS.get(state),
+        )
     return Group(pools, "", members)

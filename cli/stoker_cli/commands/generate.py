@@ -113,10 +113,12 @@ def _takes_chat(client: Stoker, name: str | None) -> bool:
 
 def read_text(file: Path) -> str:
     """Or stdin, for `-`."""
-    name, raw = ("stdin", sys.stdin.buffer.read()) if file == Path("-") else (str(file), file.read_bytes())
+    from_stdin = file == Path("-")
+    raw = sys.stdin.buffer.read() if from_stdin else file.read_bytes()
     try:
         return decode_saved(raw)
     except UnicodeDecodeError as error:
+        name = "stdin" if from_stdin else file
         raise typer.BadParameter(f"{name} is not UTF-8: byte {error.start} is invalid.") from None
 
 

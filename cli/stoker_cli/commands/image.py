@@ -95,12 +95,12 @@ def _save(client: Stoker, job: Job, target: Path, quietly: bool) -> None:
     several = job.input.get("num_images_per_prompt", 1) > 1
     if target.is_dir():
         target /= f"{job.id}.{job.input.get('format', 'png').replace('jpeg', 'jpg')}"
-    for number, made in enumerate(getattr(job.result, "images", ()), 1):
+    for number, picture in enumerate(getattr(job.result, "images", ()), 1):
         if target == Path("-"):
-            sys.stdout.buffer.write(client.download(made.file_id))
+            sys.stdout.buffer.write(client.download(picture.file_id))
             continue
         path = target.with_stem(f"{target.stem}-{number}") if several else target
-        client.save(made.file_id, path)
+        client.save(picture.file_id, path)
         if not quietly:
             write(f"{path}\n")
-            notes.print(f"{made.width}x{made.height}, seed {made.seed}", style="dim")
+            notes.print(f"{picture.width}x{picture.height}, seed {picture.seed}", style="dim")

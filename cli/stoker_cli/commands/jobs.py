@@ -83,7 +83,10 @@ def cancel(
     if bool(job_ids) == (everything or any(filters.values())):
         raise typer.BadParameter("Give either job ids, or filters such as --group, or --all.")
     for job in map(client.cancel, job_ids or []):
-        write_json(job) if as_json else print(job.id, job.status)
+        if as_json:
+            write_json(job)
+        else:
+            print(job.id, job.status)
     if not job_ids:
         count = client.cancel_many(all=everything, **filters)
         print(f'{{"cancelled": {count}}}' if as_json else f"Cancelled {count} job{'' if count == 1 else 's'}.")
@@ -99,7 +102,7 @@ def retry(
 ) -> None:
     """Run an ended job again, as a new job."""
     client = connection.client
-    deliver(client, client.retry(job_id), detach, as_json)
+    deliver(client, client.retry(job_id), detach=detach, as_json=as_json)
 
 
 def _filters(status: Status | None, kind: str | None, model: str | None, group: str | None) -> Filters:
@@ -108,8 +111,10 @@ def _filters(status: Status | None, kind: str | None, model: str | None, group: 
 
 def _age(job: Job) -> str:
     seconds = max(0, (datetime.now(UTC) - job.created_at).total_seconds())
-    size, unit = next((pair for pair in ((86_400, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s"))
-    return f"{seconds // size:.0f}{unit}"
+    for unit, size in {"d": 86_400, "h": 3600, "m": 60}.items():
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{int(seconds)}s"
 
 
 def _progress(job: Job) -> str:

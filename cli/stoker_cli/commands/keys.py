@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -46,8 +47,7 @@ def list_keys(config: Config = None, data: options.Data = None) -> None:
     """List the keys. Each one starts with its id."""
     listing = table("ID", "TENANT", "ROLE", "CREATED", "REVOKED")
     for key in _with_keys(config, data, lambda keys: keys.all()):
-        times = (f"{moment:%Y-%m-%d %H:%M}" if moment else "" for moment in (key.created_at, key.revoked_at))
-        listing.add_row(key.id, key.tenant, key.role, *times)
+        listing.add_row(key.id, key.tenant, key.role, _minute(key.created_at), _minute(key.revoked_at))
     out.print(listing)
 
 
@@ -59,6 +59,10 @@ def revoke(
     if not _with_keys(config, data, lambda keys: keys.revoke(key)):
         raise ConfigError("There is no such key. `stoker keys list` shows their ids.")
     notes.print("Revoked.")
+
+
+def _minute(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}" if moment else ""
 
 
 def _with_keys(config: Path | None, data: Path | None, action: Callable[["Keys"], Awaitable[T]]) -> T:

@@ -80,7 +80,14 @@ def _fit(
 
 def _shares(name: str, survey: Survey, places: dict[str, list[Place]], device: Device) -> list[Share]:
     need = survey.need
-    unplaced = Share(name, survey.config.source, (), round(need.total(device), 2), None, need.explain())
+    unplaced = Share(
+        model=name,
+        source=survey.config.source,
+        gpus=(),
+        need_gib=round(need.total(device), 2),
+        budget_gib=None,
+        parts=need.explain(),
+    )
     placed = [
         unplaced._replace(gpus=place.devices, need_gib=round(place.need_gib, 2), budget_gib=round(place.budget_gib, 2))
         for place in places.get(name, [])

@@ -7,8 +7,15 @@ from stoker_cli.terminal import notes
 
 class Bar:
     def __init__(self, label: str) -> None:
-        columns = TextColumn(label), BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-        self._bar = Progress(*columns, console=notes, transient=True, redirect_stdout=False)
+        self._bar = Progress(
+            TextColumn(label),
+            BarColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+            console=notes,
+            transient=True,
+            redirect_stdout=False,
+        )
         self._task = self._bar.add_task("", total=None)
 
     def show(self, done: float, total: float | None, description: str) -> None:

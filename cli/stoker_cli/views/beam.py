@@ -41,7 +41,7 @@ def _score(beam: Json) -> str:
 
 
 def _lines(beams: list[Json], width: int) -> list[Text]:
-    """The end of each beam, since that is where it changes. What a better beam has already said is dimmed."""
+    """The end of each beam, since that is where it changes. What a better beam also has is dimmed."""
     texts = [plain(beam["text"]).translate(_ONE_LINE) for beam in beams]
     lines = []
     for rank, (beam, text) in enumerate(zip(beams, texts, strict=True)):
@@ -51,6 +51,6 @@ def _lines(beams: list[Json], width: int) -> list[Text]:
         start = max(0, len(text) - room)
         while cell_len(text[start:]) > room:
             start += 1
-        said = ("…" if start else "") + text[start:shared]
-        lines.append(Text.assemble(score, (said, "dim"), text[max(start, shared) :]))
+        dimmed = ("…" if start else "") + text[start:shared]
+        lines.append(Text.assemble(score, (dimmed, "dim"), text[max(start, shared) :]))
     return lines

@@ -13,16 +13,19 @@ class TextView(View):
 
     def __init__(self) -> None:
         self._shown = ""
-        self._thought, self._thinking = 0, False
+        self._reasoning_shown = 0
+        self._in_reasoning = False
 
     def update(self, result: Json, progress: Json | None) -> None:
         output = result["outputs"][0] if result.get("outputs") else {}
-        text, reasoning = output.get("text", ""), output.get("reasoning") or ""
-        if new := reasoning[self._thought :]:
+        text = output.get("text", "")
+        reasoning = output.get("reasoning") or ""
+        if new := reasoning[self._reasoning_shown :]:
             notes.print(plain(new), style="dim", end="")
-        self._thought, self._thinking = len(reasoning), self._thinking or bool(new)
+            self._in_reasoning = True
+        self._reasoning_shown = len(reasoning)
         if text:
-            self._end_thinking()
+            self._end_reasoning()
         if not text.startswith(self._shown):
             kept = len(os.path.commonprefix([text, self._shown]))
             write("\n")
@@ -32,7 +35,7 @@ class TextView(View):
         self._shown = text
 
     def finish(self, job: Job) -> None:
-        self._end_thinking()
+        self._end_reasoning()
         for number, output in enumerate(getattr(job.result, "outputs", []), 1):
             if number > 1:
                 write(f"\n--- {number} ---\n{output.text}")
@@ -42,13 +45,13 @@ class TextView(View):
                 write(f"{dumps(call.model_dump())}\n")
 
     def close(self) -> None:
-        self._end_thinking()
+        self._end_reasoning()
         self._end_line()
 
-    def _end_thinking(self) -> None:
-        if self._thinking:
+    def _end_reasoning(self) -> None:
+        if self._in_reasoning:
             notes.print()
-        self._thinking = False
+        self._in_reasoning = False
 
     def _end_line(self) -> None:
         if self._shown and not self._shown.endswith("\n"):
