@@ -32,32 +32,3 @@ export async function listen(signal, opening, onMessage) {
     await new Promise((resolve) => setTimeout(resolve, Math.min(3000, 250 * 2 ** failures)));
   }
 }
-
-/** The job after an event. The API's docs describe these rules. */
-export function fold(job, { type, data }) {
-  if (["snapshot", "done", "cancel", "failed"].includes(type)) return data;
-  if (type === "queued" || type === "started") job.status = type === "queued" ? "queued" : "running";
-  if (type !== "progress") return job;
-  const { progress, result: fields, deltas = [], beams, preview, text, segments, words } = data;
-  const result = (job.result = Object.assign(job.result ?? {}, fields));
-  job.progress = progress ?? job.progress;
-  for (const { index, ...delta } of deltas) append(((result.outputs ??= [])[index] ??= { text: "" }), delta);
-  append(result, { text, segments, words });
-  if (beams) result.outputs = beams;
-  if (preview) result.preview = preview;
-  return job;
-}
-
-function append(target, delta) {
-  for (const [name, value] of Object.entries(delta)) {
-    if (value === undefined) continue;
-    if (name === "finish_reason" || name === "parsed") target[name] = value;
-    else if (name === "tool_calls") for (const part of value) appendCall((target[name] ??= []), part);
-    else target[name] = target[name]?.concat(value) ?? value;
-  }
-}
-
-function appendCall(calls, part) {
-  if (calls[part.index]) calls[part.index].function.arguments += part.function.arguments;
-  else calls[part.index] = part;
-}

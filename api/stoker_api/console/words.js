@@ -1,6 +1,5 @@
 // Numbers, times and states as people read them.
 
-export const KINDS = { generation: "text", beam: "text", whisper: "whisper", image: "image", embed: "embed" };
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "expired"];
 
 const WAITS = {
@@ -44,8 +43,20 @@ export function textOf({ content = "" }) {
   return typeof content === "string" ? content : content.map((part) => part.text ?? "[image]").join("\n");
 }
 
+const asked = ({ prompt, messages }) => prompt ?? (messages ? textOf(messages.at(-1)) : "Token ids");
+const options = (input) =>
+  Object.entries(input)
+    .map(([name, value]) => `${name}=${typeof value === "string" ? value : JSON.stringify(value)}`)
+    .join(" ");
+const GISTS = {
+  generation: asked,
+  beam: asked,
+  image: asked,
+  whisper: () => "A recording",
+  embed: ({ texts }) => texts.join(" · "),
+};
+
 /** What a job was asked, in a line. */
 export function gist({ kind, input }) {
-  const text = input.prompt ?? (input.messages && textOf(input.messages.at(-1))) ?? input.texts?.join(" · ");
-  return (text || (input.token_ids ? "Token ids" : kind === "whisper" ? "A recording" : kind)).slice(0, 200);
+  return ((Object.hasOwn(GISTS, kind) ? GISTS[kind] : options)(input) || kind).slice(0, 200);
 }

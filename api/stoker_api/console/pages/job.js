@@ -1,8 +1,11 @@
 import { get, poll, post, send } from "../api.js";
 import { action, badge, fill, h, loading, problems, redraw } from "../dom.js";
-import { fold, listen } from "../live.js";
+import { fold, unstarted } from "../fold.js";
+import { kinds } from "../kinds.js";
+import { listen } from "../live.js";
 import { beamView } from "../views/beam.js";
 import { embedView } from "../views/embed.js";
+import { fieldsView } from "../views/fields.js";
 import { imageView } from "../views/image.js";
 import { textView } from "../views/text.js";
 import { timeline } from "../views/timeline.js";
@@ -28,9 +31,9 @@ export function jobPage(signal, id) {
 
   async function read() {
     if (job && words.ended(job)) return;
-    const fresh = await get(path).finally(() => job || fill(body));
+    const [fresh, known] = await Promise.all([get(path), kinds()]).finally(() => job || fill(body));
     if (signal.aborted) return;
-    if (!job) return open(fresh);
+    if (!job) return open(fresh, known.get(fresh.kind));
     if (words.ended(fresh)) {
       // Also the way to the end where no socket gets through.
       job = fresh;
@@ -42,10 +45,10 @@ export function jobPage(signal, id) {
     drawSoon();
   }
 
-  function open(first) {
-    job = words.ended(first) ? first : { ...first, result: null, progress: null };
+  function open(first, kind) {
+    job = words.ended(first) ? first : unstarted(first, kind);
     let view;
-    [view, update] = (VIEWS[job.kind] ?? (() => [null, () => {}]))(job, problem);
+    [view, update] = (Object.hasOwn(VIEWS, job.kind) ? VIEWS[job.kind] : fieldsView)(job, problem);
     heading.textContent = `${job.kind[0].toUpperCase()}${job.kind.slice(1)} job`;
     const input = h("details", {}, h("summary", {}, "Input"), h("pre", {}, JSON.stringify(job.input, null, 2)));
     const side = h(
@@ -58,7 +61,7 @@ export function jobPage(signal, id) {
     let after = 0;
     const onMessage = (message) => {
       if (!message.seq) return;
-      [job, after] = [fold(job, message), message.seq];
+      [job, after] = [fold(job, kind, message), message.seq];
       if (words.ended(job) && message.type !== "snapshot") following.abort();
       if (message.type !== "progress") refresh();
       drawSoon();
@@ -109,7 +112,8 @@ function progress(job) {
 }
 
 function details(job) {
-  const { usage, seed, language } = job.result ?? {};
+  // Any other kind's result may use these names for something else.
+  const { usage, seed, language } = (Object.hasOwn(VIEWS, job.kind) && job.result) || {};
   return [
     ["Id", job.id],
     ["Model", job.model],

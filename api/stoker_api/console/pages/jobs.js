@@ -1,5 +1,6 @@
 import { get, poll, post } from "../api.js";
 import { action, badge, empty, field, fill, h, loading, options, problems, redraw, syncRows, table } from "../dom.js";
+import { kinds } from "../kinds.js";
 import { listen } from "../live.js";
 import * as words from "../words.js";
 
@@ -78,15 +79,19 @@ export function jobsPage(signal, query) {
 function filterForm(query, onchange) {
   const select = (name, names) =>
     fill(h("select", { name }), options([...new Set([...names, query.get(name)])].filter(Boolean), "Any"));
-  const [status, kind, model] = [
-    select("status", words.STATUSES),
-    select("kind", Object.keys(words.KINDS)),
-    select("model", []),
-  ];
+  const [status, kind, model] = [select("status", words.STATUSES), select("kind", []), select("model", [])];
   const group = h("input", { name: "group", type: "search", placeholder: "Any" });
   for (const control of [status, kind, model, group]) control.value = query.get(control.name) ?? "";
-  get("models").then(
-    ({ data }) => model.append(...data.filter(({ id }) => id !== model.value).map(({ id }) => new Option(id))),
+  const offer = (control, names) => control.append(...options(names.filter((name) => name !== control.value))[1]);
+  // The list of jobs reports any failure.
+  Promise.all([kinds(), get("models")]).then(
+    ([known, { data }]) => {
+      offer(kind, [...known.keys()]);
+      offer(
+        model,
+        data.map(({ id }) => id),
+      );
+    },
     () => {},
   );
   const onsubmit = (event) => event.preventDefault();
