@@ -22,3 +22,9 @@ def test_every_test_that_the_docs_name_exists():
 def test_every_link_leads_somewhere():
     links = [(page, target) for page in PAGES for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
+
+
+def test_every_file_that_the_architecture_walks_through_exists():
+    named = set(re.findall(r"`(stoker_(\w+)/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text()))
+    assert len(named) > 20
+    assert [path for path, folder in named if not (ROOT / folder / path).exists()] == []
