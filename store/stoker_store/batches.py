@@ -13,7 +13,7 @@ from stoker_store.jobs import rows
 from stoker_store.jobs.rows import JobRow, is_id, new_id
 from stoker_store.postgres.database import Database
 
-_SHOWN_ERRORS = 100
+_LISTED_ERRORS = 100
 
 
 @dataclass(slots=True)
@@ -84,15 +84,15 @@ _TAKE = text(f"""
 """)
 _RENEW = text(f"UPDATE batches SET due_at = {_LATER} WHERE {_HELD} RETURNING id")
 _RELEASE = text(f"""
-    UPDATE batches SET epoch = epoch + 1, stage = given.stage, next_line = :next_line, next_byte = :next_byte,
+    UPDATE batches SET epoch = epoch + 1, stage = sent.stage, next_line = :next_line, next_byte = :next_byte,
         total = :total, completed = :completed, failed = :failed, errors = CAST(:errors AS json),
         output_file_id = :output_file_id, error_file_id = :error_file_id,
-        in_progress_at = coalesce(in_progress_at, CASE WHEN given.stage = 'in_progress' THEN now() END),
-        finalizing_at = coalesce(finalizing_at, CASE WHEN given.stage = 'finalizing' THEN now() END),
+        in_progress_at = coalesce(in_progress_at, CASE WHEN sent.stage = 'in_progress' THEN now() END),
+        finalizing_at = coalesce(finalizing_at, CASE WHEN sent.stage = 'finalizing' THEN now() END),
         finished_at = CASE WHEN ends THEN now() END,
         due_at = CASE WHEN NOT ends THEN {_LATER} END,
         pinned_id = CASE WHEN NOT ends THEN pinned_id END
-    FROM (SELECT stage, stage IN ('completed', 'failed') AS ends FROM CAST(:stage AS text) AS stage) AS given
+    FROM (SELECT stage, stage IN ('completed', 'failed') AS ends FROM CAST(:stage AS text) AS stage) AS sent
     WHERE {_HELD} RETURNING id
 """)
 _REFUSE = text(f"""
@@ -115,7 +115,7 @@ _UNFINISHED = text("""
 _OLD = (
     "SELECT id FROM batches WHERE finished_at < now() - make_interval(secs => :retention) ORDER BY finished_at LIMIT 1"
 )
-_LET_JOBS_GO = text(f"""
+_DETACH_JOBS = text(f"""
     UPDATE jobs SET batch_id = NULL WHERE id = ANY(ARRAY(
         SELECT id FROM jobs WHERE batch_id = ({_OLD}) LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING id
@@ -155,7 +155,7 @@ class Batches:
         await self._fetch(_CANCEL, tenant=tenant, id=batch_id)
 
     async def take(self) -> BatchRow | None:
-        """The batch that has been due for longest. It is due again after a lease, in case its taker dies."""
+        """The batch that has been due for longest. It is due again after a lease, in case this replica dies."""
         found = await self._fetch(_TAKE, seconds=self._settings.lease_seconds)
         return BatchRow(*found[0]) if found else None
 
@@ -174,7 +174,7 @@ class Batches:
             errors = dumps({str(line): failure.to_json() for line, failure in failures.items()})
             await self._fetch(_REFUSE, id=batch.id, epoch=batch.epoch, errors=errors)
 
-    async def refusals(self, batch: BatchRow, first: int = 1, limit: int = _SHOWN_ERRORS) -> dict[int, Json]:
+    async def refusals(self, batch: BatchRow, first: int = 1, limit: int = _LISTED_ERRORS) -> dict[int, Json]:
         return {row.line: row.error for row in await self._fetch(_REFUSALS, id=batch.id, first=first, limit=limit)}
 
     async def tally(self, batch: BatchRow) -> dict[str, int]:
@@ -192,5 +192,5 @@ class Batches:
     async def purge(self, limit: int) -> int:
         """Hand some jobs of an old batch over to retention, or if it has no more, erase it."""
         retention = self._settings.retention_seconds
-        released = await self._fetch(_LET_JOBS_GO, retention=retention, limit=limit)
+        released = await self._fetch(_DETACH_JOBS, retention=retention, limit=limit)
         return len(released or await self._fetch(_PURGE, retention=retention))

@@ -64,7 +64,7 @@ class Fleet:
         self._fetch = database.fetch
 
     async def report(self, worker: WorkerRow, lease_seconds: float) -> bool:
-        """Says whether the worker should drain. A lease of 0 is its farewell."""
+        """Says whether the worker should drain. A worker that is stopping reports a lease of 0."""
         values = asdict(worker) | {"alive_until": func.now() + timedelta(seconds=lease_seconds)}
         del values["started_at"], values["drain_requested"]
         if not worker.metrics:

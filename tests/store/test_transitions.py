@@ -91,7 +91,7 @@ async def test_a_rescued_attempt_can_store_log_and_save_nothing(store, settings)
     assert [logged.entry.type for logged in (await store.events.read(row.id, 0))[0]] == ["queued"]
     with pytest.raises(Failure, match="moved on"):
         await store.files.publish(await store.files.write("t", b"late"), "late", "text/plain", "output", row)
-    assert await store.files.page("t", None, None, 9, rising=True) == []
+    assert await store.files.page("t", None, None, 9, ascending=True) == []
 
 
 async def test_the_keeper_tops_tickets_up_to_the_claimable_jobs_and_no_further(store, settings):

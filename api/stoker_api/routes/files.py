@@ -50,7 +50,7 @@ async def list_files(
     order: Literal["asc", "desc"] = "desc",
 ) -> FilePage:
     """Uploads and outputs, newest first unless `order` is `asc`."""
-    rows = await files.page(caller.tenant, purpose, after, limit + 1, rising=order == "asc")
+    rows = await files.page(caller.tenant, purpose, after, limit + 1, ascending=order == "asc")
     return FilePage(data=[_described(signer, row) for row in rows[:limit]], has_more=len(rows) > limit)
 
 

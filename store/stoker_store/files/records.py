@@ -46,8 +46,8 @@ _PUBLISH = text(f"""
 _UNPIN_ENDED = text(
     "DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL"
 )
-_WITHDRAW = text("UPDATE files SET live_id = NULL, job_id = NULL, retained_until = now() WHERE id = :id")
-_WITHDRAW_UNUSED = text("""
+_UNPUBLISH = text("UPDATE files SET live_id = NULL, job_id = NULL, retained_until = now() WHERE id = :id")
+_UNPUBLISH_UNUSED = text("""
     UPDATE files SET live_id = NULL WHERE id = ANY(ARRAY(
         SELECT id FROM files WHERE job_id IS NULL AND retained_until <= now()
             AND NOT EXISTS (SELECT FROM file_pins WHERE file_id = files.id)
@@ -55,7 +55,7 @@ _WITHDRAW_UNUSED = text("""
         ORDER BY retained_until LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING id
 """)
-_FORGET = text("DELETE FROM files WHERE id = :id")
+_DELETE = text("DELETE FROM files WHERE id = :id")
 
 
 class Draft(NamedTuple):
@@ -115,11 +115,11 @@ class Files:
         purpose: str | None,
         after: str | None,
         limit: int,
-        rising: bool,
+        ascending: bool,
     ) -> list[FileRow]:
         key = files.c.live_id
         # "~" sorts after every id.
-        past, order = (key > (after or ""), key.asc()) if rising else (key < (after or "~"), key.desc())
+        past, order = (key > (after or ""), key.asc()) if ascending else (key < (after or "~"), key.desc())
         query = select(*files.c[FileRow._fields]).where(files.c.tenant == tenant, past)
         query = query.where(files.c.purpose == purpose) if purpose else query
         return [FileRow(*row) for row in await self._fetch(query.order_by(order).limit(limit))]
@@ -127,7 +127,7 @@ class Files:
     async def delete(self, file_id: str) -> None:
         await self._fetch(_UNPIN_ENDED, id=file_id)
         try:
-            await self._fetch(_WITHDRAW, id=file_id)
+            await self._fetch(_UNPUBLISH, id=file_id)
         except exc.IntegrityError:
             message = f"A job or a batch that has not ended needs {file_id}. Cancel it or wait for it."
             raise Failure(Code.FILE_IN_USE, message) from None
@@ -144,7 +144,7 @@ class Files:
     async def sweep(self, limit: int) -> int:
         """Erase files whose time is up and that no job made or names."""
         try:
-            due = await self._fetch(_WITHDRAW_UNUSED, limit=limit)
+            due = await self._fetch(_UNPUBLISH_UNUSED, limit=limit)
         except exc.IntegrityError:
             # A submit pinned one just now.
             return 0
@@ -157,7 +157,7 @@ class Files:
 
     async def _erase(self, file_id: str) -> None:
         await self.blobs.erase(file_id)
-        await self._fetch(_FORGET, id=file_id)
+        await self._fetch(_DELETE, id=file_id)
 
 
 async def _whole(content: bytes) -> AsyncIterator[bytes]:

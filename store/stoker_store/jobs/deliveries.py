@@ -25,7 +25,7 @@ class Deliveries:
         self._fetch = database.fetch
 
     async def take(self, limit: int, seconds: float, busy_tenants: list[str]) -> list[JobRow]:
-        """Each comes due again after `seconds`, in case its taker dies."""
+        """Each comes due again after `seconds`, in case this replica dies."""
         return [JobRow(*row) for row in await self._fetch(_TAKE, limit=limit, seconds=seconds, busy=busy_tenants)]
 
     async def record(self, job_id: str, error: str | None, retry_seconds: float | None) -> None:

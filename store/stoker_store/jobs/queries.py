@@ -155,7 +155,8 @@ class Queries:
 
 def _listing(tenant: str, match: JobQuery) -> Select[*tuple[Any, ...]]:
     unread = ("result", "checkpoint", "details") if match.brief else ()
-    return _matching(tenant, match).add_columns(*(null().label(n) if n in unread else jobs.c[n] for n in FIELDS))
+    columns = [null().label(name) if name in unread else jobs.c[name] for name in FIELDS]
+    return _matching(tenant, match).add_columns(*columns)
 
 
 def _matching(tenant: str, match: JobFilter, *columns: str) -> Select[*tuple[Any, ...]]:

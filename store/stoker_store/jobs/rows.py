@@ -31,8 +31,8 @@ def attempt_id(job_id: str, epoch: int) -> str:
     return f"{job_id}-{epoch}"
 
 
-def is_id(prefix: str, given: str) -> bool:
-    return re.fullmatch(prefix + "_[0-9a-f]{28}", given) is not None
+def is_id(prefix: str, value: str) -> bool:
+    return re.fullmatch(prefix + "_[0-9a-f]{28}", value) is not None
 
 
 @dataclass(slots=True)

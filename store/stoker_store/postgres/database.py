@@ -76,7 +76,7 @@ class Database:
         try:
             async with self._engine.connect() as connection:
                 driver: Any = (await connection.get_raw_connection()).driver_connection
-                alarm = asyncio.get_running_loop().call_later(timeout, _sever, driver)
+                timer = asyncio.get_running_loop().call_later(timeout, _shut_down_socket, driver)
                 try:
                     result = await connection.execute(statement, parameters)
                 except exc.InternalError as error:
@@ -86,7 +86,7 @@ class Database:
                     await connection.invalidate()
                     raise DatabaseUnavailable("Postgres is unavailable: it is read-only.") from error
                 finally:
-                    alarm.cancel()
+                    timer.cancel()
                 return result.all() if result.returns_rows else ()
         except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", None) or "no connection came free").partition("\n")[0]
@@ -104,7 +104,7 @@ def _prepare_session(connection: Any, _: object) -> None:
     cursor.close()
 
 
-def _sever(driver: Any) -> None:
+def _shut_down_socket(driver: Any) -> None:
     """Fail the statement in flight. The driver's own cancel would wait for the same frozen server."""
     with contextlib.suppress(OSError, errors.Error), socket.socket(fileno=os.dup(driver.fileno())) as duplicate:
         duplicate.shutdown(socket.SHUT_RDWR)

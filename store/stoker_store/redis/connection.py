@@ -48,7 +48,7 @@ class RedisConnection:
             async with asyncio.timeout(_TIMEOUT):
                 return await command()
         except _FAILURES as error:
-            self._trip(error)
+            self._mark_down(error)
             raise RedisDown from error
 
     async def listen(self, channel: str, on_message: Callable[[str], None], on_subscribed: Callable[[], None]) -> None:
@@ -57,7 +57,7 @@ class RedisConnection:
             try:
                 await self._listen(channel, on_message, on_subscribed)
             except _FAILURES as error:
-                self._trip(error)
+                self._mark_down(error)
             while not self.up:
                 await asyncio.sleep(_PROBE_SECONDS / 4)
 
@@ -86,7 +86,7 @@ class RedisConnection:
         finally:
             await connection.disconnect(nowait=True)
 
-    def _trip(self, error: Exception) -> None:
+    def _mark_down(self, error: Exception) -> None:
         if self.up:
             log.warning("Redis is unavailable (%r); carrying on from Postgres", error)
             self._probe = asyncio.create_task(self._await_recovery())

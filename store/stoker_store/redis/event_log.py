@@ -83,7 +83,7 @@ class EventLog:
                     if cursor == row.result_seq:
                         whole = True
                     elif logged.entry.type in ("progress", "snapshot") or cursor == _FIRST_START:
-                        whole = _absorb(row, logged)
+                        whole = _fold_into(row, logged)
             return whole
         return False
 
@@ -125,7 +125,7 @@ class EventLog:
         return f"{self._connection.prefix}:log:{job_id}"
 
 
-def _absorb(row: JobRow, logged: Logged) -> bool:
+def _fold_into(row: JobRow, logged: Logged) -> bool:
     """Fold one event into the row, unless there is a hole before it."""
     entry = logged.entry
     if not entry.follows(row.result_seq):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from stoker_schemas.codec import dumps
 from stoker_schemas.config import Settings
 
-_CHATTY = ("alembic", "httpcore", "httpx", "httpx2", "kombu", "uvicorn", "websockets")
+_VERBOSE_LOGGERS = ("alembic", "httpcore", "httpx", "httpx2", "kombu", "uvicorn", "websockets")
 _FIELDS = ("job_id", "tenant", "model", "worker", "attempt", "reason", "seconds")
 
 
@@ -28,7 +28,7 @@ def set_up_logging(settings: Settings) -> None:
     if settings.log_format == "json":
         logging.root.handlers[0].setFormatter(_JsonLines())
     # Even when debugging: below this they log URLs, which hold tokens.
-    for name in _CHATTY:
+    for name in _VERBOSE_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     # Celery warns with a traceback of each lost connection, which `RedisConnection` reports in a line.
     logging.getLogger("celery").setLevel(logging.INFO if level == "debug" else logging.ERROR)

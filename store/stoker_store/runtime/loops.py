@@ -15,18 +15,18 @@ T = TypeVar("T")
 
 
 async def every(seconds: float, step: Callable[[], Awaitable[object]]) -> None:
-    complained = False
+    warned = False
     while True:
         began = time.monotonic()
         try:
             await step()
-            complained = False
+            warned = False
         except RedisDown:
             pass
         except Failure as error:
-            if not complained:
+            if not warned:
                 log.warning("%s is waiting: %s", step.__qualname__, error)
-            complained = True
+            warned = True
         except Exception:
             log.exception("%s failed", step.__qualname__)
         await asyncio.sleep(max(seconds / 10, began + seconds - time.monotonic()))

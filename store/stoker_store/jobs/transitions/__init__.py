@@ -59,14 +59,14 @@ class Transitions:
         return {(job_id, epoch): stop and Reason(stop) for job_id, epoch, stop in found}
 
     async def checkpoint(self, partials: list[Partial]) -> list[bool]:
-        stored = {row.id for row in await self._fetch(statements.CHECKPOINT, **self._carrying(partials))}
+        stored = {row.id for row in await self._fetch(statements.CHECKPOINT, **self._partials_and_timeout(partials))}
         return [partial.id in stored for partial in partials]
 
     async def settle(self, partials: list[Partial]) -> list[JobRow | None]:
         """End each attempt for its `reason`. None where the epoch has moved on."""
         found = await self._fetch(
             statements.SETTLE,
-            **self._carrying(partials),
+            **self._partials_and_timeout(partials),
             max_losses=self._settings.max_losses,
             max_crashes=self._settings.max_crashes,
             retention=self._settings.retention_seconds,
@@ -113,7 +113,7 @@ class Transitions:
     async def purge(self, limit: int) -> list[str]:
         return [row.id for row in await self._fetch(statements.PURGE, limit=limit)]
 
-    def _carrying(self, partials: list[Partial]) -> dict[str, Any]:
+    def _partials_and_timeout(self, partials: list[Partial]) -> dict[str, Any]:
         """With a fixed timeout, a large enough result could never be stored."""
         encoded = dumps(partials)
         return {"partials": encoded, "timeout": self._timeout + len(encoded) / _SLOWEST_BYTES_PER_SECOND}
