@@ -1,5 +1,6 @@
 import contextlib
 import signal
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -18,15 +19,19 @@ hypothesis.settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.browser", "tests.support.models"]
 
+_API_TESTS = Path(__file__).with_name("api")
+# Fixtures that files in several folders use. A file that uses two goes with the later one.
+_SHARED_CLUSTERS = ("keyed", "dialect_cluster", "text_cluster")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`make test` runs two processes. Tests that share an engine or a cluster go to the same one."""
-    with_text = {item.path for item in items if "text_cluster" in item.fixturenames}
+    cluster_of = {item.path: name for name in _SHARED_CLUSTERS for item in items if name in item.fixturenames}
     for item in items:
-        folder = item.path.parent.name
+        folder = "api" if item.path.is_relative_to(_API_TESTS) else item.path.parent.name
         own = item.path.stem if folder in ("beam", "cli", "faults", "text") else ""
-        item.add_marker(pytest.mark.xdist_group("text_cluster" if item.path in with_text else folder + own))
+        item.add_marker(pytest.mark.xdist_group(cluster_of.get(item.path, folder + own)))
 
 
 @pytest.fixture(scope="session")

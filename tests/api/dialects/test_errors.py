@@ -18,15 +18,15 @@ SLOW = json.dumps({"step": 0.01})
 
 
 @pytest.fixture
-def cluster(keyed):
-    yield keyed
-    keyed.client.cancel_many(all=True)
+def cluster(dialect_cluster):
+    yield dialect_cluster
+    dialect_cluster.client.cancel_many(all=True)
 
 
 @pytest.fixture(scope="module")
-def full(keyed):
+def full(dialect_cluster):
     """The key of a tenant whose queue is full."""
-    with keyed.client_with(key := keyed.new_key("small")) as client:
+    with dialect_cluster.client_with(key := dialect_cluster.new_key("small")) as client:
         for _ in range(2):
             client.submit("generation", {"prompt": "a"}, model="idle")
         yield key

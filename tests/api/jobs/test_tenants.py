@@ -12,6 +12,11 @@ from tests.support.waiting import until
 ENDLESS = script(50_000, step=0.01)
 
 
+@pytest.fixture
+def cluster(keyed):
+    return keyed
+
+
 def test_nobody_outranks_the_others_unless_allowed_to(client, tenant):
     assert tenant("vip").submit("generation", script(), priority=5).priority == 5
     assert client.submit("generation", script(), priority=10).priority == 10

@@ -9,6 +9,7 @@ import pytest
 
 from stoker import ApiError
 from stoker_cli.commands import batch as command
+from stoker_cli.options import Connection
 from tests.support.clients import openai_client
 from tests.support.cluster import STOKER, kill, scripted_model
 from tests.support.faults import QUICK
@@ -17,9 +18,9 @@ from tests.support.waiting import until
 
 
 @pytest.fixture
-def cluster(keyed):
-    yield keyed
-    keyed.client.cancel_many(all=True)
+def cluster(dialect_cluster):
+    yield dialect_cluster
+    dialect_cluster.client.cancel_many(all=True)
 
 
 def chat(name, tokens=2, content="Hello", **body):
@@ -29,8 +30,8 @@ def chat(name, tokens=2, content="Hello", **body):
     )
 
 
-def native(name, given=None, **body):
-    body |= {"kind": "generation", "input": given or script()}
+def native(name, job_input=None, **body):
+    body |= {"kind": "generation", "input": job_input or script()}
     return json.dumps({"custom_id": name, "url": "/v1/jobs", "body": body})
 
 
@@ -210,7 +211,7 @@ def test_the_command_splits_a_long_file_and_numbers_its_lines_as_one(cluster, cl
     (file := tmp_path / "long.jsonl").write_text("\n".join([chat("a"), chat("b"), "", "", chat("c"), "oops", "oops"]))
     before = len(list(client.batches()))
     with pytest.raises(command.typer.Exit):
-        command.batch(file, tmp_path / "out", url=cluster.url)
+        command.batch(file, tmp_path / "out", connection=Connection(url=cluster.url))
     results = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert [(result["line"], result["custom_id"]) for result in results] == [
         (1, "a"),
@@ -227,11 +228,11 @@ def test_the_command_detaches_runs_anew_and_cancels(cluster, client, tmp_path, m
     monkeypatch.setenv("STOKER_API_KEY", cluster.settings.admin_key)
     (file := tmp_path / "idle.jsonl").write_text(native("waits", model="idle"))
     for again in (False, False, True):
-        command.batch(file, again=again, detach=True, url=cluster.url)
+        command.batch(file, again=again, detach=True, connection=Connection(url=cluster.url))
     first, same, second = capsys.readouterr().out.split()
     assert first == same != second
     with pytest.raises(command.typer.Exit):
-        command.batch(file, cancel=True, url=cluster.url)
+        command.batch(file, cancel=True, connection=Connection(url=cluster.url))
     assert json.loads((tmp_path / "idle.results.jsonl").read_text())["error"]["code"] == "job_stopped"
     assert (client.batch(first).ended, client.batch(second).status) == (False, "cancelled")
     client.cancel_many(group=first)

@@ -27,8 +27,8 @@ def hub(cluster):
     return hub_client(cluster)
 
 
-def native(client, prompt=PROMPT, **given):
-    return client.run("generation", {"prompt": prompt, "max_new_tokens": 8, **given}).result
+def native(client, prompt=PROMPT, **job_input):
+    return client.run("generation", {"prompt": prompt, "max_new_tokens": 8, **job_input}).result
 
 
 def test_details_equal_the_jobs_own(client, hub):
@@ -87,8 +87,12 @@ def test_each_parameter_reaches_the_job(client, hub, options):
 def test_defaults_are_tgis(client, http, hub):
     assert hub.text_generation(PROMPT, max_new_tokens=8, seed=1, temperature=1.0) == native(client).outputs[0].text
     answer = http.post("/generate", json={"inputs": "1, 2,", "parameters": {"stop": [","], "top_k": None}})
-    given = client.get(answer.headers["x-job-id"]).input
-    assert (answer.json(), given["max_new_tokens"], given["do_sample"]) == ({"generated_text": " 3,"}, 100, False)
+    job_input = client.get(answer.headers["x-job-id"]).input
+    assert (answer.json(), job_input["max_new_tokens"], job_input["do_sample"]) == (
+        {"generated_text": " 3,"},
+        100,
+        False,
+    )
 
 
 def test_best_of_returns_the_best_and_each_seed_gives_its_sequence_again(hub):

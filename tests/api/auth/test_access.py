@@ -18,6 +18,11 @@ HEALTH = {"/healthz", "/readyz", "/health", "/tgi/{model}/health"}
 ENDLESS = script(50_000, step=0.01)
 
 
+@pytest.fixture
+def cluster(keyed):
+    return keyed
+
+
 def routes(cluster, **values):
     """Every operation in the OpenAPI file, with its path filled in."""
     return [
@@ -146,4 +151,4 @@ def test_the_first_key_closes_the_api_and_revoking_it_does_not_open_it(deploy):
             receive(page)
     with pytest.raises(ApiError, match="revoked"):
         next(stream)
-    assert {call(cluster, "GET", f"/v1/jobs/{job.id}", given) for given in (key, token, None)} == {401}
+    assert {call(cluster, "GET", f"/v1/jobs/{job.id}", sent) for sent in (key, token, None)} == {401}

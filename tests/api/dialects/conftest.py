@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.cluster import ROOT, Cluster, bearer, scripted_model
+from tests.support.cluster import ROOT, bearer
 
 
 @pytest.fixture(scope="package")
@@ -24,14 +24,3 @@ def tgi_client(tmp_path_factory):
             return json.loads(process.stdout.readline())
 
         yield call
-
-
-@pytest.fixture(scope="package")
-def keyed(servers, tmp_path_factory):
-    """Scripted. `idle` has no worker, `small` may queue two jobs, and `slow` may hardly ask."""
-    models = {"scripted": scripted_model(engine={"context_length": 100_000}), "idle": scripted_model()}
-    tenants = {"small": {"max_queued": 2}, "slow": {"requests_per_second": 0.01}}
-    settings = {"models": models, "tenants": tenants, "admin_key": "the-first-admin-key", "lease_seconds": 3}
-    with Cluster(servers, tmp_path_factory.mktemp("dialects"), **settings) as cluster:
-        yield cluster.start()
-        assert "Traceback" not in cluster.logs()

@@ -79,10 +79,10 @@ def test_a_key_with_another_body_is_refused(client):
 
 
 def test_awkward_text_survives_in_input_metadata_output_and_errors(client):
-    given = {"prompt": json.dumps({"text": AWKWARD}), "max_new_tokens": 2, "stop": [AWKWARD]}
-    job = client.run("generation", given, metadata={AWKWARD: AWKWARD})
+    job_input = {"prompt": json.dumps({"text": AWKWARD}), "max_new_tokens": 2, "stop": [AWKWARD]}
+    job = client.run("generation", job_input, metadata={AWKWARD: AWKWARD})
     for seen in (job, client.get(job), next(client.jobs()), list(client.stream(job))[-1].job):
-        assert (seen.input, seen.metadata, seen.text) == (given, {AWKWARD: AWKWARD}, AWKWARD * 2)
+        assert (seen.input, seen.metadata, seen.text) == (job_input, {AWKWARD: AWKWARD}, AWKWARD * 2)
     failed = client.run("generation", script(then="fail", message=AWKWARD))
     assert "emoji 🔥" in failed.error.message
 

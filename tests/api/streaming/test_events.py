@@ -85,15 +85,15 @@ def test_tokens_are_coalesced(client):
 
 
 @pytest.mark.parametrize(
-    ("given", "options", "last", "status"),
+    ("job_input", "options", "last", "status"),
     [
         (script(5, then="fail", at=2), {}, "failed", "failed"),
         (ENDLESS, {"deadline_seconds": 0.5}, "cancel", "expired"),
         (script(), {"deadline_seconds": 0.1, "model": "unserved"}, "cancel", "expired"),
     ],
 )
-def test_every_ending_ends_the_stream(client, given, options, last, status):
-    events = list(client.stream(client.submit("generation", given, **options)))
+def test_every_ending_ends_the_stream(client, job_input, options, last, status):
+    events = list(client.stream(client.submit("generation", job_input, **options)))
     assert (events[-1].type, check_stream(events).status) == (last, status)
 
 

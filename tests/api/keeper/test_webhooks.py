@@ -22,6 +22,11 @@ SIGNING = {"tenants": {"default": {"webhook_secret": SECRET}}}
 LOOPBACK = {"webhook_networks": ["127.0.0.1/32"]}
 
 
+@pytest.fixture
+def cluster(keyed):
+    return keyed
+
+
 @pytest.mark.slow
 def test_every_ending_is_delivered_signed_even_if_no_api_was_alive_to_see_it(deploy, tmp_path):
     cluster = deploy(**SIGNING, **LOOPBACK, webhook_retry_seconds=[0]).start()

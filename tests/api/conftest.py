@@ -1,3 +1,5 @@
+"""Deployments that tests in several folders share. A module chooses one by overriding `cluster`."""
+
 import pytest
 
 from tests.support.cluster import Cluster, scripted_model
@@ -18,18 +20,24 @@ def keyed(servers, tmp_path_factory):
         yield cluster.start(apis=2, workers=["scripted", "second"])
 
 
-@pytest.fixture
-def cluster(keyed):
-    return keyed
+@pytest.fixture(scope="package")
+def dialect_cluster(servers, tmp_path_factory):
+    """Scripted. `idle` has no worker, `small` may queue two jobs, and `slow` may hardly ask."""
+    models = {"scripted": scripted_model(engine={"context_length": 100_000}), "idle": scripted_model()}
+    tenants = {"small": {"max_queued": 2}, "slow": {"requests_per_second": 0.01}}
+    settings = {"models": models, "tenants": tenants, "admin_key": "the-first-admin-key", "lease_seconds": 3}
+    with Cluster(servers, tmp_path_factory.mktemp("dialects"), **settings) as cluster:
+        yield cluster.start()
+        assert "Traceback" not in cluster.logs()
 
 
 @pytest.fixture
-def tenant(cluster):
-    """Makes a client, with its `key`, for a tenant. Its jobs are cancelled afterwards."""
+def tenant(keyed):
+    """Makes a client, with its `key`, for a tenant of `keyed`. Its jobs are cancelled afterwards."""
     made = []
 
     def make(name):
-        made.append(cluster.client_with(key := cluster.new_key(name)))
+        made.append(keyed.client_with(key := keyed.new_key(name)))
         made[-1].key = key
         return made[-1]
 

@@ -19,6 +19,11 @@ from tests.support.scripted import script
 from tests.support.waiting import until
 
 
+@pytest.fixture
+def cluster(keyed):
+    return keyed
+
+
 def metric(http, name, **labels):
     samples = [s for family in text_string_to_metric_families(http.get("/metrics").text) for s in family.samples]
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
