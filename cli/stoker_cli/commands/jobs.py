@@ -82,7 +82,8 @@ def cancel(
     filters = _filters(status, kind, model, group)
     if bool(job_ids) == (everything or any(filters.values())):
         raise typer.BadParameter("Give either job ids, or filters such as --group, or --all.")
-    for job in map(client.cancel, job_ids or []):
+    for job_id in job_ids or []:
+        job = client.cancel(job_id)
         if as_json:
             write_json(job)
         else:
