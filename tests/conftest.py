@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.text.support")
 
 from stoker_schemas.config import Settings  # noqa: E402
+from stoker_store.redis.tickets import celery_app  # noqa: E402
 from stoker_store.store import Store  # noqa: E402
 from tests.support.cluster import Cluster, Servers, scripted_model  # noqa: E402
 
@@ -48,6 +49,9 @@ def settings(servers):
 
 @pytest.fixture
 async def store(settings):
+    # Or the tickets' thread imports all this, and adds loggers while pytest is iterating over them.
+    with celery_app(settings.redis_url).connection_for_write() as connection:
+        connection.connect()
     store = Store(settings)
     yield store
     await store.close()
