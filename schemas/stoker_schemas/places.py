@@ -22,7 +22,11 @@ def nested(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
             yield from nested(item, (*place, step))
 
 
-def put(value: Any, place: Place, replacement: Any) -> None:
-    for step in place[:-1]:
+def at(value: Any, place: Place) -> Any:
+    for step in place:
         value = value[step]
-    value[place[-1]] = replacement
+    return value
+
+
+def put(value: Any, place: Place, replacement: Any) -> None:
+    at(value, place[:-1])[place[-1]] = replacement

@@ -2,6 +2,7 @@
 
 from stoker_cli.views.base import View
 from stoker_cli.views.beam import BeamView
+from stoker_cli.views.custom import CustomView
 from stoker_cli.views.embed import EmbedView
 from stoker_cli.views.image import ImageView
 from stoker_cli.views.text import TextView
@@ -13,4 +14,5 @@ VIEWS: dict[str, type[View]] = {
     "whisper": WhisperView,
     "image": ImageView,
     "embed": EmbedView,
+    "custom": CustomView,
 }

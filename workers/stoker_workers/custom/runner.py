@@ -39,6 +39,9 @@ class CustomRunner(Runner):
     async def run(self, work: Work) -> None:
         # A thread cannot be stopped. So a job ends when it is told to, and its task keeps the slot until `run` returns.
         reporter = Reporter(work)
+        if work.checkpoint is None:
+            # Clients count on a `progress` in every event, also from a class that reports none.
+            reporter.progress({"done": 0, "total": None, "unit": "steps"})
         task = asyncio.create_task(self._run_in_slot(work, reporter))
         try:
             update = await asyncio.shield(task)

@@ -28,8 +28,10 @@ class ModelThreads:
         tasks: list[asyncio.Task[Any]] = []
 
         async def awaited(awaitable: Awaitable[Any]) -> Any:
-            tasks.append(task := asyncio.current_task())  # type: ignore[arg-type]
-            if task and stop.is_set():
+            task = asyncio.current_task()
+            assert task
+            tasks.append(task)
+            if stop.is_set():
                 task.cancel()
             with _contained():
                 return await awaitable
