@@ -12,7 +12,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.cluster import STOKER, scripted_model
+from tests.support.cluster import ROOT, STOKER, scripted_model
 from tests.support.faults import QUICK, Subscriber, long_script, numbers, reasons
 from tests.support.receiver import receiver
 from tests.support.scripted import script
@@ -129,11 +129,16 @@ def test_replacing_every_worker_and_switching_weights_under_load_fails_and_mixes
 
 @pytest.mark.slow
 def test_workers_on_one_gpu_load_one_at_a_time(deploy, tmp_path):
-    (smi := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-1234, 24000'")
-    smi.chmod(0o755)
+    fake_driver = ROOT / "tests/hosts/nvml.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", fake_driver, "-o", tmp_path / "libnvidia-ml.so.1"], check=True)
     (gate := tmp_path / "gate").touch()
     cluster = deploy(models={"m": scripted_model(engine={"load_while_exists": str(gate)})}).start(workers=[])
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "XDG_CACHE_HOME": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
+    env = {
+        "LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}",
+        "FAKE_CARDS": "24000,24000,89,0",
+        "XDG_CACHE_HOME": str(tmp_path),
+        "CUDA_VISIBLE_DEVICES": "0",
+    }
     for _ in range(2):
         cluster.start_worker(wait=False, env=env)
     waits = {"waiting at the gate", "waiting for another worker on this GPU to load"}
