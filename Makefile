@@ -56,7 +56,7 @@ reference: install
 requirements: $(BIN)/uv
 	$(COMPILE) pyproject.toml --extra gpu requirements/cpu.in --override requirements/overrides.txt -o $(PINS)/cpu.txt
 	$(COMPILE) pyproject.toml --extra gpu -o $(PINS)/gpu.txt
-	$(COMPILE) --group dev --constraint $(PINS)/cpu.txt -o requirements/dev.txt
+	$(COMPILE) --group dev --no-emit-package setuptools --constraint $(PINS)/cpu.txt -o requirements/dev.txt
 	$(COMPILE) --group bench --constraint $(PINS)/cpu.txt -o requirements/bench.txt
 	$(COMPILE) requirements/tgi-client.in -o requirements/tgi-client.txt
 

@@ -150,6 +150,10 @@ class AsyncStoker:
         with Upload(source, filename, on_progress) as content:
             return await self._send(calls.upload(content, purpose))
 
+    async def file(self, file: FileRef) -> File:
+        """Its name, size and a signed URL."""
+        return await self._send(calls.file(file))
+
     async def download(self, file: FileRef) -> bytes:
         return await self._send(calls.download(file))
 

@@ -175,6 +175,10 @@ def upload(content: Upload, purpose: str) -> Call[File]:
     )
 
 
+def file(file: FileRef) -> Call[File]:
+    return Call("GET", file_path(file), File.model_validate)
+
+
 def download(file: FileRef) -> Call[bytes]:
     return Call("GET", f"{file_path(file)}/content", bytes, raw=True)
 

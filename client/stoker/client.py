@@ -145,6 +145,10 @@ class Stoker:
         with Upload(source, filename, on_progress) as content:
             return self._send(calls.upload(content, purpose))
 
+    def file(self, file: FileRef) -> File:
+        """Its name, size and a signed URL."""
+        return self._send(calls.file(file))
+
     def download(self, file: FileRef) -> bytes:
         return self._send(calls.download(file))
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, PrivateAttr, model_validator
 
@@ -24,17 +24,10 @@ MAX_FILES = 1000
 _MAX_CHECKED_VALUES = 20_000
 
 
-class _EveryName(dict[str, Any]):
-    def __contains__(self, name: object) -> bool:
-        return True
-
-
 class CustomInput(JobInput):
     """The fields of the model's `input_schema`, which `GET /v1/models/{name}` gives. A file is given by its id."""
 
     model_config = ConfigDict(extra="allow")
-    # Lists no option and has them all, so that whatever keeps a kind's known options, as a retry does, keeps these.
-    model_fields: ClassVar[dict[str, Any]] = _EveryName()  # type: ignore[assignment]
 
     _files: dict[str, str] | None = PrivateAttr(None)
     """None until `check` has seen the schema."""
@@ -50,6 +43,10 @@ class CustomInput(JobInput):
     def _as_meant(cls, values: Any) -> Any:
         """Or what a null and 8.0 mean."""
         return values
+
+    @classmethod
+    def from_stored(cls, stored: Json) -> Self:
+        return cls.model_validate(stored)
 
     def stored(self) -> Json:
         return dict(self.model_extra or {})

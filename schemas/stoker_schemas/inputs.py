@@ -1,11 +1,18 @@
 """What every kind's input can do."""
 
+from typing import Self
+
 from stoker_schemas.base import Request
 from stoker_schemas.codec import Json
 from stoker_schemas.facts import ModelLimits
 
 
 class JobInput(Request):
+    @classmethod
+    def from_stored(cls, stored: Json) -> Self:
+        """For a retry. Options of a newer release go along unread."""
+        return cls.model_validate({name: value for name, value in stored.items() if name in cls.model_fields})
+
     def stored(self) -> Json:
         """The input as it is stored: what was given, and whatever must be drawn once, such as a seed."""
         return self.model_dump(exclude_unset=True)

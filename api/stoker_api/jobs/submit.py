@@ -79,11 +79,8 @@ class Submitter:
             fingerprint=_fingerprint({"retry_of": old.id}) if key else None,
             webhook=_pending_webhook(old.webhook["url"]) if old.webhook else None,
         )
-        # Options of a newer release go along unread.
-        known = {name: value for name, value in old.input.items() if name in KINDS[old.kind].input.model_fields}
-        return await self._enqueue(
-            sender, job, old.model, KINDS[old.kind].input.model_validate(known), old_input=old.input
-        )
+        job_input = KINDS[old.kind].input.from_stored(old.input)
+        return await self._enqueue(sender, job, old.model, job_input, old_input=old.input)
 
     async def _enqueue(
         self, sender: Sender, job: NewJob, model: str | None, job_input: JobInput, old_input: Json

@@ -8,14 +8,12 @@ from typing import Annotated
 import typer
 
 from stoker import Job, Stoker
-from stoker.calls import Call
 from stoker_cli import options
 from stoker_cli.app import App
 from stoker_cli.fields import typed_input
 from stoker_cli.terminal import notes
 from stoker_cli.views.custom import CustomBar, live_logs, write_result
 from stoker_schemas.codec import Json
-from stoker_schemas.files import File
 from stoker_schemas.kinds import RESULT_FILES
 from stoker_schemas.places import at, put
 
@@ -75,7 +73,7 @@ def _save_files(client: Stoker, job: Job, folder: Path) -> Json:
         if file_id not in saved:
             _check_writable(folder)
             folder.mkdir(parents=True, exist_ok=True)
-            file = client._send(Call("GET", f"/v1/files/{file_id}", File.model_validate))
+            file = client.file(file_id)
             saved[file_id] = _unused(folder / (Path(file.filename).name or file_id))
             client.save(file_id, saved[file_id])
         put(result, place, str(saved[file_id]))
