@@ -3,7 +3,7 @@
 
 # Any Debian or Ubuntu image with Python 3.11 or later, its headers, and pip.
 ARG BASE=python:3.11-slim
-# gpu or cpu.
+# gpu or cpu. Give it even for the default: buildah 1.28 otherwise skips the stage that it selects.
 ARG ENGINE=gpu
 
 FROM ${BASE} AS builder

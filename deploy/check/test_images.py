@@ -50,7 +50,7 @@ def cpu_image(images):
 
 @pytest.fixture(scope="module")
 def gpu_image(images):
-    return images.build("stoker-worker-gpu", target="worker")
+    return images.build("stoker-worker-gpu", target="worker", ENGINE="gpu")
 
 
 def pods_of_chart(folder, values):
@@ -125,6 +125,6 @@ def test_only_the_cpu_image_hides_the_cards(images, api_image, cpu_image, gpu_im
 
 def test_the_gpu_image_compiles_kernels_and_finds_a_driver_where_gke_mounts_it(images, gpu_image):
     script = Path(__file__).with_name("in_gpu_image.py")
-    mounts = [f"--volume={script}:/check.py:ro"]
-    mounts += [f"--tmpfs={folder}:exec,mode=1777" for folder in ("/tmp", "/data/cache", "/usr/local/nvidia")]
+    mounts = [f"--volume={script}:/check.py:ro", "--volume=/data/cache"]
+    mounts += [f"--tmpfs={folder}:exec,mode=1777" for folder in ("/tmp", "/usr/local/nvidia")]
     images.run(gpu_image, "python", "/check.py", flags=["--read-only", "--read-only-tmpfs=false", *mounts])
