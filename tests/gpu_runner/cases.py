@@ -1,11 +1,20 @@
-"""The jobs that every text engine runs in one batch."""
+"""The modes of the text engine, and the jobs that it runs in each."""
 
 import random
 
-from tests.gpu_runner.checkpoints import EOS, PIECES
+from tests.gpu_runner.checkpoints import CONTEXT, EOS, PIECES
 
+_LOOKUP = {"num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
+# Unless told otherwise, vLLM schedules asynchronously on a card. Of its two n-gram methods, only `ngram_gpu` allows it.
+MODES = {
+    "async": {},
+    "sync": {"async_scheduling": False},
+    "async-ngram": {"speculative_config": _LOOKUP | {"method": "ngram_gpu"}},
+    "sync-ngram": {"speculative_config": _LOOKUP | {"method": "ngram"}},
+}
 STEP_TOKENS = 128
-CACHE_BLOCKS = 72
+# vLLM keeps one for itself.
+SMALL_CACHE_BLOCKS = 11
 
 
 def prompt(seed, length=6):
@@ -60,6 +69,9 @@ GREEDY = RULES | {
     "long prompt": LONG | {"logprobs": 0, "prompt_logprobs": 1},
     "long prompt with rules": LONG
     | {"token_ids": prompt(2, STEP_TOKENS + 30), "repetition_penalty": 2.0, "repeat_last_n": 100},
+    "one token": {"token_ids": [9], "max_new_tokens": 1, "logprobs": 1, "prompt_logprobs": 1},
+    "up to the context's end": LOOP
+    | {"token_ids": prompt(9, CONTEXT - 5), "max_new_tokens": 5, "no_repeat_ngram_size": 3, "forced_eos_token_id": EOS},
     "counted penalty among our rules": LOOP | {"frequency_penalty": 1.0, "suppress_tokens": [68]},
 }
 

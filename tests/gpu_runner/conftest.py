@@ -2,19 +2,14 @@ import pytest
 
 from stoker_schemas.hardware import gpus
 from tests.gpu_runner import checkpoints
-from tests.gpu_runner.cases import BEAMS, CACHE_BLOCKS, GREEDY, SAMPLED, STEP_TOKENS, possible
+from tests.gpu_runner.cases import BEAMS, GREEDY, MODES, SAMPLED, SMALL_CACHE_BLOCKS, STEP_TOKENS, possible
 from tests.gpu_runner.forking import ForkingCluster, start_fork_server
 from tests.gpu_runner.pool import Pool, probed
 from tests.support.cluster import Cluster
+from tests.text.tiny import tiny_adapter
 
-_LOOKUP = {"num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
-# Unless told otherwise, vLLM schedules asynchronously on a card. Of its two n-gram methods, only `ngram_gpu` allows it.
-MODES = {
-    "async": {},
-    "sync": {"async_scheduling": False},
-    "async-ngram": {"speculative_config": _LOOKUP | {"method": "ngram_gpu"}},
-    "sync-ngram": {"speculative_config": _LOOKUP | {"method": "ngram"}},
-}
+_SMALL = {"max_num_seqs": 64, "max_num_batched_tokens": STEP_TOKENS}
+_ADAPTER_RANKS = {"small": 4, "large": 16}
 
 
 @pytest.fixture(scope="package")
@@ -26,29 +21,52 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def model(folder):
-    """transformers' form of the text model."""
+    """transformers' form of the text model. The three fixtures below are the like."""
     return checkpoints.text(folder / "text")
 
 
 @pytest.fixture(scope="package")
-def service(servers, folder, model):
-    """An API that knows every model, and no worker yet."""
-    small = {"max_num_seqs": 64, "max_num_batched_tokens": STEP_TOKENS, "num_gpu_blocks_override": CACHE_BLOCKS}
-    models = {
-        name: {
-            "source": str(folder / "text"),
-            "slots": 48,
-            "logits_processors": ["tests.gpu_runner.cases:favour_successor"],
-            "engine": probed(folder / "journals" / name, **small | mode),
-        }
-        for name, mode in MODES.items()
-    }
+def adapted_models(folder, model):
+    return {name: tiny_adapter(model, folder / name, rank) for name, rank in _ADAPTER_RANKS.items()}
+
+
+@pytest.fixture(scope="package")
+def whisper_model(folder):
+    return checkpoints.whisper(folder / "whisper")
+
+
+@pytest.fixture(scope="package")
+def embedding_model(folder):
+    return checkpoints.embedding(folder / "embedding")
+
+
+@pytest.fixture(scope="package")
+def service(servers, folder):
+    """An API that knows every model. A worker can start once its model's fixture has written the checkpoint."""
+    processor = "tests.gpu_runner.cases:favour_successor"
+    text = {"source": str(folder / "text"), "slots": 48, "logits_processors": [processor]}
+    lora = text | {"adapters": {name: str(folder / name) for name in _ADAPTER_RANKS}}
+    whisper = {"task": "whisper", "source": str(folder / "whisper"), "slots": 16}
+    embed = {"task": "embed", "source": str(folder / "embedding")}
+    models = {}
+
+    def add(name, config, **engine):
+        models[name] = config | {"engine": probed(folder / "journals" / name) | engine}
+
+    for name, mode in MODES.items():
+        add(name, text, **_SMALL, **mode)
+        add(f"{name}-small-cache", text, **mode, max_num_seqs=16, num_gpu_blocks_override=SMALL_CACHE_BLOCKS)
+    for name in ("async", "sync"):
+        add(f"{name}-whisper", whisper, **MODES[name], is_multilingual=True, max_windows=16)
+    # The LoRA kernels take no float32.
+    add("async-lora", lora, **_SMALL, dtype="float16")
+    add("embed", embed)
     with (Cluster if gpus() else ForkingCluster)(servers, folder, models=models) as cluster:
         yield cluster.start(workers=())
 
 
 @pytest.fixture(scope="package", params=MODES)
-def pool(service, request):
+def pool(service, model, request):
     """A worker for the text model, in each mode in turn."""
     with Pool(service, request.param) as pool:
         yield pool

@@ -1,4 +1,4 @@
-"""Turns Triton's interpreter on, and spares it work that changes no result. Import it before Triton."""
+"""Turns Triton's interpreter on, mends it, and spares it work that changes no result. Import it before Triton."""
 
 import functools
 import os
@@ -19,6 +19,12 @@ def _patch_the_language_once():
     # It patches the modules that it finds among a function's globals.
     interpreter._patch_lang(eval("lambda: None", {"language": tl, "core": tl.core}))
     interpreter._patch_lang = lambda _kernel: _KeptPatches()
+
+
+def _count_loops_in_tensors():
+    """As a compiled kernel does. vLLM's top-k and top-p kernel calls a method of its counter."""
+    numbers = tl.range
+    tl.range = lambda *args, **kwargs: map(interpreter.interpreter_semantic.to_tensor, numbers(*args, **kwargs))
 
 
 def _skip_unused_checks():
@@ -61,8 +67,9 @@ def _remember_block_types():
     tl.tensor.__init__ = init_tensor
 
 
-def speed_up():
+def install():
     _patch_the_language_once()
+    _count_loops_in_tensors()
     _skip_unused_checks()
     _use_tensors_in_place()
     _remember_numpy_types()

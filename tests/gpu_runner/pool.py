@@ -7,19 +7,17 @@ from tests.support.cluster import kill
 from tests.support.events import check_stream, rewinds
 from tests.support.waiting import until
 
-BLOCK_TOKENS = 32
 
-
-def probed(journal_folder, **engine):
+def probed(journal_folder):
     """An `engine` table for a tiny model, with the probe in it."""
     journal_folder.mkdir(parents=True)
     return {
         "dtype": "float32",
-        "block_size": BLOCK_TOKENS,
+        "block_size": 32,
         "kv_cache_memory_bytes": 2**26,
         "worker_extension_cls": "tests.gpu_runner.probe.Probe",
         "additional_config": {"journal": str(journal_folder)},
-    } | engine
+    }
 
 
 class Pool:
@@ -27,16 +25,17 @@ class Pool:
 
     def __init__(self, cluster, model):
         self.cluster, self.client, self.model = cluster, cluster.client, model
+        self._task = cluster.settings.models[model].task
         self.settings = cluster.settings.models[model].engine
         self.journal = Journal(self.settings["additional_config"]["journal"])
 
     def __enter__(self):
-        self._worker = self.cluster.start_worker(self.model)
+        self.start_worker()
         return self
 
     def __exit__(self, *_):
         self.client.cancel_many(all=True)
-        kill(self._worker)
+        self.kill_worker()
 
     def kill_worker(self):
         kill(self._worker)
@@ -45,13 +44,8 @@ class Pool:
         self._worker = self.cluster.start_worker(self.model)
 
     def submit(self, inputs):
-        """In order, each once the one before has reached the engine. An input with `num_beams` is a beam job."""
-        jobs = {}
-        for name, options in inputs.items():
-            kind = "beam" if "num_beams" in options else "generation"
-            job = jobs[name] = self.client.submit(kind, options, model=self.model)
-            until(lambda job=job: includes(self.journal.arrivals(), job), 60, f"{name} did not reach the engine")
-        return jobs
+        """In order, each once the one before has reached the engine."""
+        return {name: self._submit(options) for name, options in inputs.items()}
 
     def run_together(self, inputs):
         """The finished jobs. The engine waits for all of them, so that they share its steps on any hardware."""
@@ -80,3 +74,11 @@ class Pool:
 
     def gauges(self):
         return [worker for worker in self.client.workers() if worker.model == self.model][-1].engine
+
+    def _submit(self, options):
+        kind = self._task if self._task != "text" else "beam" if "num_beams" in options else "generation"
+        arrived = len(self.journal.arrivals())
+        job = self.client.submit(kind, options, model=self.model)
+        expected = arrived + options.get("n", 1)
+        until(lambda: len(self.journal.arrivals()) >= expected, message=f"not in the engine: {options}")
+        return job

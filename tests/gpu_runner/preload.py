@@ -6,7 +6,7 @@ import os
 import types
 
 from stoker_workers.engine import settings
-from tests.gpu_runner import interpreter
+from tests.gpu_runner import forked_compiler, interpreter
 
 # With one thread, no OpenMP pool exists to be lost in a fork. A card also runs the model in the engine's own process.
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
@@ -14,8 +14,15 @@ _SLOW_IMPORTS = (
     "vllm.v1.engine.async_llm",
     "vllm.v1.engine.core",
     "vllm.v1.worker.cpu.model_runner",
+    "vllm.model_executor.models.llama",
+    "vllm.model_executor.models.whisper",
     "stoker_cli.main",
     "stoker_workers.worker",
+    "stoker_workers.beam.job",
+    "stoker_workers.text.generation",
+    "stoker_workers.text.runner",
+    "tests.gpu_runner.forking",
+    "xgrammar",
 )
 
 
@@ -49,22 +56,27 @@ def _inspect_models_in_place():
     registry._run_in_subprocess = lambda inspect: inspect()
 
 
-def _cut_with_torch():
-    from vllm.v1.sample.ops import topk_topp_sampler
+def _use_the_gpus_lora_kernels():
+    from vllm.lora.ops.triton_ops import lora_shrink_op
+    from vllm.platforms.cpu import CpuPlatform
 
-    topk_topp_sampler.HAS_TRITON = False
+    CpuPlatform.get_punica_wrapper = staticmethod(lambda: "vllm.lora.punica_wrapper.punica_gpu.PunicaWrapperGPU")
+    # A card splits each sum 64 ways to keep its cores busy, and the interpreter would run the parts one by one.
+    tuned = lora_shrink_op.get_lora_op_configs
+    lora_shrink_op.get_lora_op_configs = lambda *args, **kwargs: tuned(*args, **kwargs) | {"split_k": 1}
 
 
 os.environ.update(settings.environment({}) | _ENVIRONMENT)
 _offer_triton()
-interpreter.speed_up()
+interpreter.install()
+forked_compiler.install()
 
 # This replaces CUDA's streams and pinned memory, so it comes before the rest of vLLM.
 from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: E402, F401
 
 _configure_as_for_a_gpu()
 _inspect_models_in_place()
-_cut_with_torch()
+_use_the_gpus_lora_kernels()
 for _name in _SLOW_IMPORTS:
     importlib.import_module(_name)
 gc.freeze()

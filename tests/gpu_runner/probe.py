@@ -8,6 +8,7 @@ from vllm.v1.worker.gpu.async_utils import AsyncOutput
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
 from tests.gpu_runner.journal import Journal, Step
+from tests.support.waiting import until
 
 _receive, _prepare_inputs = EngineCore.preprocess_add_request, GPUModelRunner.prepare_inputs
 _keep_output, _read_output = AsyncOutput.__init__, AsyncOutput.get_output
@@ -23,9 +24,12 @@ def _journal(owner):
 
 
 def _record_arrival(core, request):
-    received = _receive(core, request)
+    received, wave = _receive(core, request)
+    # The scheduler would pass over the request until then.
+    if structure := received.structured_output_request:
+        until(lambda: structure.is_grammar_ready)
     _journal(core).add_arrival(request.request_id)
-    return received
+    return received, wave
 
 
 def _record_step(runner, scheduled, *args, **kwargs):

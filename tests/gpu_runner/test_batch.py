@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.beam.tiny import oracle, scored
-from tests.gpu_runner.cases import BEAMS, CUTS, GREEDY, RULES, possible
+from tests.gpu_runner.cases import BEAMS, CUTS, GREEDY, PLAIN, RULES, possible
+from tests.gpu_runner.checkpoints import EOS, PIECES
 from tests.gpu_runner.journal import includes
 from tests.gpu_runner.reference import check_scores, count_outside_the_cut, distributions, greedy_tokens
 from tests.support.waiting import until
@@ -24,8 +25,10 @@ def test_v2_runs_with_the_scheduling_of_the_mode(pool, batch):
 
 
 def test_the_jobs_share_steps(pool, batch):
-    others = [batch[name] for name in ("beams", "watermark", "structured", "scores")]
-    assert any(all(includes(step.requests, job) for job in others) for step in pool.steps_with(batch["plain"]))
+    steps = [step for step in pool.steps_with(batch["plain"]) if includes(step.requests, batch["suppress_tokens"])]
+    # With async scheduling, a search and a watermarked job sit out some steps, and not always the same ones.
+    for name in ("beams", "watermark", "structured", "scores"):
+        assert any(includes(step.requests, batch[name]) for step in steps), name
 
 
 def test_long_prompts_are_read_in_chunks(pool, batch):
@@ -83,7 +86,7 @@ def test_logprobs_are_the_models_own(model, batch):
 
 
 def test_prompt_logprobs_are_the_models_own(model, batch):
-    for name in ("scores", "long prompt"):
+    for name in ("scores", "long prompt", "one token"):
         first, *rest = GREEDY[name]["token_ids"]
         rows = distributions(model, [first], rest)
         check_scores(batch[name].result.prompt_tokens[1:], rest, rows, GREEDY[name]["prompt_logprobs"])
@@ -93,3 +96,13 @@ def test_only_an_engine_that_speculates_has_guesses_accepted_and_refused(pool, b
     gauges = until(lambda: (now := pool.gauges()).get("peak_batch", 0) > 1 and not now["batch"] and now)
     guessed, accepted = gauges.get("draft_tokens", 0), gauges.get("accepted_draft_tokens", 0)
     assert (0 < accepted < guessed) == pool.model.endswith("ngram")
+
+
+@pytest.mark.parametrize("draw", [{}, {"seed": 0, "top_p": 0.5, "top_k": 5}], ids=["greedy", "sampled"])
+def test_rules_that_leave_no_token_end_the_job_and_spare_the_engine(pool, draw):
+    nothing = PLAIN | draw | {"suppress_tokens": list(range(len(PIECES)))}
+    assert tokens_of(pool.run_together({"nothing": nothing})["nothing"]) == [EOS]
+
+    against = PLAIN | draw | {"structured": {"choice": ["a7"]}, "bad_words": ["7"]}
+    job = pool.client.run("generation", against, model=pool.model)
+    assert (job.status, job.attempt, job.error.param) == ("failed", 1, "input.structured")
