@@ -118,7 +118,17 @@ def save_checkpoint(folder, name):
     else:
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family.model_type, **shape))
     model.save_pretrained(folder)
+    if name == "gemma3":
+        _rename_vision_weights(folder / "model.safetensors")
     return model.eval()
+
+
+def _rename_vision_weights(file):
+    """To the names in Google's checkpoints, which vLLM reads. transformers saves them under others."""
+    from safetensors.torch import load, save_file
+
+    tensors = load(file.read_bytes())
+    save_file({name.replace("vision_tower.", "vision_tower.vision_model."): t for name, t in tensors.items()}, file)
 
 
 def _gemma_with_vision(folder, tokenizer, shape):
@@ -128,17 +138,20 @@ def _gemma_with_vision(folder, tokenizer, shape):
     config = Gemma3Config(
         text_config=shape,
         vision_config=eyes | {"image_size": 28, "patch_size": 7, "vision_use_head": False},
-        mm_tokens_per_image=4,
+        # Several would attend to each other both ways, which vLLM's attention on a CPU does not do.
+        mm_tokens_per_image=1,
         boi_token_index=tokenizer.boi_token_id,
         eoi_token_index=tokenizer.eoi_token_id,
         image_token_index=tokenizer.image_token_id,
         initializer_range=0.2,
     )
     images = Gemma3ImageProcessor(size={"height": 28, "width": 28})
-    Gemma3Processor(images, tokenizer, tokenizer.chat_template, image_seq_length=4).save_pretrained(folder)
+    Gemma3Processor(images, tokenizer, tokenizer.chat_template, image_seq_length=1).save_pretrained(folder)
     model = Gemma3ForConditionalGeneration(config)
     # It starts as zeros, with which all pictures would look the same.
     model.model.multi_modal_projector.mm_input_projection_weight.data.normal_()
+    # The output layer shares these, so at full size the model would only repeat its last token.
+    model.get_input_embeddings().weight.data *= 0.2
     return model
 
 
