@@ -50,9 +50,10 @@ class ModelConfig(Closed):
     chat_template: str | None = Field(None, pattern=r"\{[{%]")
     """The text of a Jinja template, in place of the model's own."""
     tool_parser: str | None = None
-    """One of vLLM's tool-call parsers, such as `hermes`. Jobs can give `tools` only with one."""
+    """One of vLLM's tool-call parsers, such as `hermes`, or `none`. The default is chosen from the checkpoint.
+    Jobs can give `tools` only with one."""
     reasoning_parser: str | None = None
-    """One of vLLM's reasoning parsers, such as `qwen3`."""
+    """One of vLLM's reasoning parsers, such as `qwen3`, or `none`. The default is chosen from the checkpoint."""
     logits_processors: list[ImportPath] = Field(default_factory=list)
     """Your own, each as `module:name`."""
     stopping_rules: list[ImportPath] = Field(default_factory=list)

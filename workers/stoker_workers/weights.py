@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -16,6 +17,7 @@ from tqdm import tqdm
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import ModelConfig
+from stoker_workers.hub import explaining_hub_errors
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
 _SAMPLE_BYTES = 2**20
@@ -84,28 +86,23 @@ def fetch(config: ModelConfig, say: Callable[[str], None], ignore: Sequence[str]
 
 
 def download(config: ModelConfig, allow: list[str], ignore: Sequence[str], say: Callable[[str], None]) -> Path:
+    finished = threading.Event()
+
     class Progress(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             options.pop("name", None)
             super().__init__(*args, **options | {"file": io.StringIO(), "disable": False})
 
         def display(self, *_: Any, **__: Any) -> None:
-            if self.unit == "B" and self.n:
+            # A finished bar is displayed again when it is collected, which may be in the middle of the next step.
+            if self.unit == "B" and self.n and not finished.is_set():
                 say(f"downloading {config.source}: {self.n / 1e6:.0f} of {(self.total or 0) / 1e6:.0f} MB")
 
-    source = config.source
-    try:
+    with explaining_hub_errors(config.source, config.revision):
         options = {"allow_patterns": allow, "ignore_patterns": list(ignore), "tqdm_class": Progress}
-        return Path(snapshot_download(source, revision=config.revision, **options))
-    except errors.GatedRepoError:
-        raise ConfigError(f"{source} is gated. Accept its terms on the hub and set HF_TOKEN.") from None
-    except errors.RevisionNotFoundError:
-        raise ConfigError(f"{source} has no revision {config.revision!r}.") from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise ConfigError(f"{source} is neither a folder nor a model on the hub.") from None
-    except OSError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise ConfigError(f"{source} is not a folder, is not cached, and could not be downloaded: {cause}") from None
+        folder = Path(snapshot_download(config.source, revision=config.revision, **options))
+    finished.set()
+    return folder
 
 
 def _repository_files(source: str, snapshot: Path) -> list[PurePosixPath]:

@@ -76,7 +76,7 @@ class EmbedRunner(Runner):
         arguments["max_model_len"] = -1
         self._engine = Engine(arguments | config.engine, log)
         loaded = self._engine.config.model_config
-        self._context: int = loaded.max_model_len
+        self._context: int = self._engine.context_length
         self._lower_case = bool((loaded.encoder_config or {}).get("do_lower_case"))
         return revision
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
@@ -13,6 +14,8 @@ from stoker_schemas.errors import Code, Failure
 from stoker_workers.engine import settings
 from stoker_workers.engine.logs import EngineLog
 from stoker_workers.runner import EngineDead, Setup
+
+_log = logging.getLogger(__name__)
 
 _OUR_WORKERS = {
     "vllm.v1.worker.cpu_worker.CPUWorker": "stoker_workers.engine.cpu_worker.Worker",
@@ -48,6 +51,7 @@ class Engine:
         parallel.worker_cls = _OUR_WORKERS.get(parallel.worker_cls, parallel.worker_cls)
         if adjust:
             adjust(self.config)
+        wanted_context: int = self.config.model_config.max_model_len
         try:
             self.llm = AsyncLLM.from_vllm_config(
                 self.config, disable_log_stats=True, stat_loggers=[recorder(self._gauges)]
@@ -57,6 +61,11 @@ class Engine:
         finally:
             log.relay_warnings()
         log.forget()
+        self.context_length: int = self.config.model_config.max_model_len
+        if self.context_length < wanted_context:
+            # Rounded down, so that a pool's workers agree though their caches differ a little.
+            self.context_length = 2 ** (self.context_length.bit_length() - 1)
+            _log.info("The cache holds a context of %d tokens, of the model's %d", self.context_length, wanted_context)
 
     @contextlib.asynccontextmanager
     async def request(self, request_id: str, prompt: Any, params: Any, **options: Any) -> AsyncIterator[Any]:

@@ -1,7 +1,7 @@
 """The runner for models with task `text`."""
 
 import asyncio
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from stoker_schemas.codec import Json
@@ -12,6 +12,7 @@ from stoker_workers.engine.llm import Engine, prepare
 from stoker_workers.runner import Runner, Work
 from stoker_workers.text import adapters
 from stoker_workers.text.checkpoint import format_arguments
+from stoker_workers.text.estimate import sequences_of
 from stoker_workers.text.grammars import Grammars
 from stoker_workers.text.images import max_images
 from stoker_workers.text.model import TextModel
@@ -19,8 +20,14 @@ from stoker_workers.text.parsing import OFF, Parsers
 from stoker_workers.text.plugins import Plugins
 from stoker_workers.text.vocabulary import Vocabulary
 
+# For vLLM's `max_model_len`: the model's own context, or else the longest that the cache holds.
+_WHAT_FITS = -1
+
 
 class TextRunner(Runner):
+    async def prefetch_weights(self) -> None:
+        await asyncio.to_thread(lambda: self._weights)
+
     async def load(self) -> ModelFacts:
         revision = await asyncio.to_thread(self._start)
         self.setup.say("warming up")
@@ -38,9 +45,13 @@ class TextRunner(Runner):
         await self._grammars.close()
         await self._model.engine.close()
 
+    @cached_property
+    def _weights(self) -> weights.Weights:
+        return weights.fetch(self.setup.config, self.setup.say)
+
     def _start(self) -> str:
         config, say = self.setup.config, self.setup.say
-        folder, revision = weights.fetch(config, say)
+        folder, revision = self._weights
         say("importing vLLM")
         log = prepare(self.setup)
         # These import vLLM, which must wait for `prepare`.
@@ -65,8 +76,8 @@ class TextRunner(Runner):
                 adapters.check_slots(loras, settings.lora_config.max_loras)
             beam.install(settings)
 
-        arguments = {"model": str(folder), "max_num_seqs": max(config.slots, 256), **adapters.engine_arguments(loras)}
-        arguments |= format_arguments(folder, config) | parsers.engine_arguments()
+        arguments = {"model": str(folder), "max_num_seqs": sequences_of(config), "max_model_len": _WHAT_FITS}
+        arguments |= adapters.engine_arguments(loras) | format_arguments(folder, config) | parsers.engine_arguments()
         engine = Engine(arguments | config.engine, log, adjust)
         limits = self._limits(engine, vocabulary, parsers, installed[0], bool(plugins))
         if template:
@@ -93,7 +104,7 @@ class TextRunner(Runner):
         if not has_plugins:
             unsupported["extra"] = "This model has no logits_processors, stopping_rules or output_parsers to read it."
         return ModelLimits(
-            context_length=loaded.max_model_len,
+            context_length=engine.context_length,
             vocab_size=loaded.get_vocab_size(),
             max_logprobs=loaded.max_logprobs if loaded.max_logprobs >= 0 else loaded.get_vocab_size(),
             dtype=str(loaded.dtype),
