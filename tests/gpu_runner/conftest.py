@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def model(folder):
-    """transformers' form of the text model. The three fixtures below are the like."""
+    """Writes the checkpoint, and gives transformers' model of it, as do the three fixtures below."""
     return checkpoints.text(folder / "text")
 
 

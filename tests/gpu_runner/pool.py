@@ -7,6 +7,9 @@ from tests.support.cluster import kill
 from tests.support.events import check_stream, rewinds
 from tests.support.waiting import until
 
+# On a card, Triton would multiply float32 matrices with ten bits of mantissa.
+_FULL_PRECISION = {"TRITON_F32_DEFAULT": "ieee"}
+
 
 def probed(journal_folder):
     """An `engine` table for a tiny model, with the probe in it."""
@@ -41,7 +44,7 @@ class Pool:
         kill(self._worker)
 
     def start_worker(self):
-        self._worker = self.cluster.start_worker(self.model)
+        self._worker = self.cluster.start_worker(self.model, env=_FULL_PRECISION)
 
     def submit(self, inputs):
         """In order, each once the one before has reached the engine."""

@@ -49,6 +49,8 @@ def _record_step(runner, scheduled, *args, **kwargs):
 
 
 def _note_output(output, *args, **kwargs):
+    # Only the newest counts, since vLLM's warm-up on a card may leave its own unread.
+    _unread_outputs.clear()
     _unread_outputs.add(id(output))
     _keep_output(output, *args, **kwargs)
 
