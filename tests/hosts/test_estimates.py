@@ -94,9 +94,9 @@ def test_the_least_cache_holds_one_context(need_of, config, engine, tokens):
 
 
 def test_room_is_kept_for_our_rules_and_for_scoring_prompts(need_of):
-    assert need_of().sampling == 0.25
+    assert need_of().sampling == 0.25 + 256 * 32_000 * 4 / GIB
     assert need_of({"vocab_size": 262_144}).sampling == 1
-    assert need_of({"vocab_size": 262_144}, settings={"max_scored_tokens": 0}).sampling == 0.25
+    assert need_of({"vocab_size": 262_144}, settings={"max_scored_tokens": 0}).sampling == 0.5
 
 
 def test_every_kind_of_parallelism_takes_cards(need_of):

@@ -16,8 +16,8 @@ LEAST_CONTEXT = 8192
 _LIBRARIES_GIB = 0.1
 # For 256 sequences. vLLM captures a graph for each of some fifty batch sizes, and each has a node for each kernel.
 _GRAPH_GIB_PER_LAYER = 0.012
-# A row of logits in the model's type and twice in float32, and the counts behind vLLM's penalties.
-_SAMPLER_BYTES_PER_LOGIT = 14
+# A row of logits in the model's type and in float32, and the counts behind vLLM's penalties.
+_SAMPLER_BYTES_PER_LOGIT = 10
 # Bytes a weight, for the methods that quantize as they load.
 _QUANTIZED_ON_LOAD = {"fp8": 1, "bitsandbytes": 0.55}
 

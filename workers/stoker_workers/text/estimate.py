@@ -31,12 +31,14 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     activations = engine.forward(engine.batch_tokens, shape.hidden, shape.intermediate)
     activations += engine.sampler(sequences, shape.vocabulary) + engine.graphs(shape.layers, sequences)
     scored = min(config.max_scored_tokens, engine.batch_tokens, _SCORED_AT_ONCE)
+    # For a batch with any rule or penalty, vLLM first copies the logits to float32. Its profiling has none.
+    rules = RULES_GIB + sequences * shape.vocabulary * 4 / GIB
     return Need(
         weights=weights,
         activations=activations,
         cache=fixed_cache or engine.cache(shape, engine.least_context(shape)),
         # They never run at the same moment.
-        sampling=max(RULES_GIB, scored * shape.vocabulary * engine.float_bytes / GIB),
+        sampling=max(rules, scored * shape.vocabulary * engine.float_bytes / GIB),
         runtime=engine.runtime,
         useful_spare=0 if fixed_cache else math.inf,
         cache_at=None if fixed_cache else partial(engine.cache, shape),
