@@ -43,11 +43,11 @@ def adapted(model):
 
 
 @pytest.fixture(scope="module")
-def cluster(servers, tmp_path_factory, model, adapted):
+def cluster(servers, forks, tmp_path_factory, model, adapted):
     folder = tmp_path_factory.mktemp("pressure")
     adapted.save_pretrained(folder / "adapter")
     tiny = {"source": save(model, folder / "model"), "engine": ENGINE, "adapters": {"other": str(folder / "adapter")}}
-    with Cluster(servers, folder, models={"tiny": tiny}) as cluster:
+    with Cluster(servers, folder, forks=forks, models={"tiny": tiny}) as cluster:
         yield cluster.start()
 
 

@@ -3,21 +3,15 @@
 import base64
 import io
 import json
-import subprocess
-import sys
-from types import SimpleNamespace
 
 import jsonschema
-import psutil
 import pytest
 import torch
 from PIL import Image
 
-from stoker_cli.stack.servers import free_port
 from tests.families.checkpoints import WINDOW, save_checkpoint
 from tests.families.conversations import ANSWERING, CALLING, CALLS, QUESTION, SCHEMAS, TOOLS, reasoning_of
-from tests.support.cluster import ONE_THREAD, Cluster, answers, send
-from tests.support.waiting import until
+from tests.support.cluster import Cluster, kill
 from tests.text.support import finished, greedy
 from tests.text.tiny import tiny_config
 
@@ -36,35 +30,23 @@ CHAT = {"messages": [{"role": "developer", "content": "Be brief."}, QUESTION]}
 
 
 @pytest.fixture(scope="module")
-def service(servers, tmp_path_factory):
+def service(servers, forks, tmp_path_factory):
     folder = tmp_path_factory.mktemp("families")
     small = {"max_model_len": 2048, "max_num_seqs": 16, "max_num_batched_tokens": 2048}
     models = {name: tiny_config(folder / name, small, logits_processors=["tests.text.tiny:say"]) for name in PARSERS}
-    with Cluster(servers, folder, models=models) as cluster:
-        # With the hub off, a parser that downloads anything fails here as it would on a closed host.
-        env = cluster.environment() | ONE_THREAD | {"HF_HUB_OFFLINE": "1"}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        command = [sys.executable, "-m", "tests.families.launcher"]
-        with subprocess.Popen(command, env=env, cwd=folder, start_new_session=True, **pipes) as launcher:
-            yield SimpleNamespace(cluster=cluster.start(workers=()), launcher=launcher)
+    # The hub is off in these workers, so a parser that downloads anything fails as it would on a closed host.
+    with Cluster(servers, folder, forks=forks, models=models) as cluster:
+        yield cluster.start(workers=())
 
 
 @pytest.fixture(scope="module")
 def model(request, service):
     """A family's checkpoint and its worker, which is the only one while its tests run."""
-    name, cluster, port = request.param, service.cluster, free_port()
-    reference = save_checkpoint(cluster.folder / name, name)
-    log = cluster.folder / f"worker-{name}.log"
-    order = [["worker", "--model", name, "--health-port", str(port)], str(log)]
-    print(json.dumps(order), file=service.launcher.stdin, flush=True)
-    started = next(line for line in service.launcher.stdout if line.startswith("started "))
-    worker = psutil.Process(int(started.split()[1]))
-    try:
-        until(lambda: answers(f"http://127.0.0.1:{port}/readyz") or worker.status() == psutil.STATUS_ZOMBIE, 300)
-        assert worker.status() != psutil.STATUS_ZOMBIE, log.read_text()
-        yield Model(name, cluster, reference, log)
-    finally:
-        send([*worker.children(recursive=True), worker], 9)
+    name = request.param
+    reference = save_checkpoint(service.folder / name, name)
+    worker = service.start_worker(name)
+    yield Model(name, service, reference, service.folder / f"{worker.name}.log")
+    kill(worker)
 
 
 class Model:

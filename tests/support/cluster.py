@@ -109,9 +109,11 @@ class Servers:
 class Cluster:
     """One deployment. Use as a context manager."""
 
-    def __init__(self, servers, folder, program=STOKER, **settings):
+    def __init__(self, servers, folder, program=STOKER, forks=None, **settings):
+        """With `forks`, a `ForkServer`, workers start from that."""
         folder.mkdir(parents=True, exist_ok=True)
         self.servers, self.folder, self._program = servers, folder, program
+        self._forks = forks
         self._given = servers.settings(**{"files_url": str(folder / "files")} | settings)
         self.settings = Settings(**self._given)
         self.apis, self.workers = [], []
@@ -203,7 +205,10 @@ class Cluster:
         return "\n".join(f"--- {path.name}\n{path.read_text()}" for path in sorted(self.folder.glob("*.log")))
 
     def _start(self, name, arguments, env):
-        part = Part(name, [*self._program, *arguments], reaper(), self.folder / f"{name}.log", env=env, cwd=self.folder)
+        log_file = self.folder / f"{name}.log"
+        if self._forks and arguments[0] == "worker":
+            return self._forks.start(name, arguments, env, log_file)
+        part = Part(name, [*self._program, *arguments], reaper(), log_file, env=env, cwd=self.folder)
         part.start()
         return part
 

@@ -1,10 +1,13 @@
 """The real text model. Its engine takes a minute to start, so every test that can, shares `text_cluster`."""
 
+import contextlib
 import functools
 
 import pytest
 
+from stoker_schemas.hardware import gpus
 from tests.support.cluster import Cluster
+from tests.support.forking import ForkServer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -22,6 +25,13 @@ def reference_model():
 
     torch.set_num_threads(1)
     return AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32), AutoTokenizer.from_pretrained(SMOLLM)
+
+
+@pytest.fixture(scope="session")
+def forks():
+    """For a `Cluster` of text models in local folders, whose workers then start in seconds. CUDA survives no fork."""
+    with contextlib.nullcontext() if gpus() else ForkServer("tests.support.preload") as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ def call(name, arguments):
 
 
 @pytest.fixture(scope="module")
-def tiny(servers, tmp_path_factory):
+def tiny(servers, forks, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     models = {None: tiny_model(folder / "model")}
     models |= {name: tiny_adapter(models[None], folder / name, rank) for name, rank in [("small", 4), ("large", 20)]}
@@ -50,7 +50,7 @@ def tiny(servers, tmp_path_factory):
         output_parsers={"value": "tests.text.tiny:as_json"},
         max_scored_tokens=100,
     )
-    with Cluster(servers, folder, models={"tiny": config}, admin_key="the-first-admin-key") as cluster:
+    with Cluster(servers, folder, forks=forks, models={"tiny": config}, admin_key="the-first-admin-key") as cluster:
         yield SimpleNamespace(cluster=cluster.start(), models=models)
 
 
