@@ -17,7 +17,7 @@ _SLOW_IMPORTS = (
     "vllm.model_executor.models.llama",
     "vllm.model_executor.models.whisper",
     "stoker_cli.main",
-    "stoker_workers.worker",
+    "stoker_workers.core.worker",
     "stoker_workers.beam.job",
     "stoker_workers.text.generation",
     "stoker_workers.text.runner",

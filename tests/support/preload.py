@@ -12,7 +12,7 @@ _SLOW_IMPORTS = (
     "stoker_workers.engine.cpu_worker",
     "vllm.parser.harmony",
     "stoker_cli.main",
-    "stoker_workers.worker",
+    "stoker_workers.core.worker",
     "stoker_workers.text.generation",
     "stoker_workers.beam.job",
 )
