@@ -8,7 +8,6 @@ import typer
 from stoker import StokerError, __version__
 from stoker_cli.app import App
 from stoker_cli.commands import batch, beam, doctor, embed, fleet, generate, image, jobs, keys, servers, transcribe
-from stoker_cli.app import App
 from stoker_cli.commands import run as run_command
 from stoker_cli.terminal import plain
 from stoker_schemas.config_loader import ConfigError

@@ -25,8 +25,8 @@ def quoted(value: Any) -> str:
     return _brief.repr(value)
 
 
-def suggestion(given: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(given[:80], list(known), n=1)
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word[:80], list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
@@ -42,11 +42,11 @@ class Closed(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_fields_only(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (unknown := given.keys() - cls.__pydantic_fields__.keys()):
+    def _known_fields_only(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (unknown := data.keys() - cls.__pydantic_fields__.keys()):
             name = quoted(min(map(str, unknown)))[1:-1]
             raise refuse(name, f"Unknown field.{suggestion(name, cls.model_fields)}")
-        return given
+        return data
 
 
 class Request(Closed):
@@ -56,10 +56,10 @@ class Request(Closed):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_meant(cls, given: Any) -> Any:
-        if isinstance(given, dict) and not {NoneType, float}.isdisjoint(map(type, given.values())):
-            return {k: whole(v) for k, v in given.items() if v is not None or k not in cls.__pydantic_fields__}
-        return given
+    def _as_meant(cls, data: Any) -> Any:
+        if isinstance(data, dict) and not {NoneType, float}.isdisjoint(map(type, data.values())):
+            return {k: whole(v) for k, v in data.items() if v is not None or k not in cls.__pydantic_fields__}
+        return data
 
 
 def whole(value: Any) -> Any:

@@ -110,9 +110,9 @@ def refused_option(name: str, reason: str, code: Code = Code.INVALID_INPUT) -> F
     return Failure(code, f"input.{name}: {reason}", f"input.{name}")
 
 
-def validated(model: type[Model], given: Any) -> Model:
+def validated(model: type[Model], data: Any) -> Model:
     try:
-        return model.model_validate(given)
+        return model.model_validate(data)
     except ValidationError as error:
         field, message = describe(error.errors()[0])
         raise Failure(Code.INVALID_INPUT, message, field or None) from None

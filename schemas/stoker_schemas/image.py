@@ -195,10 +195,10 @@ def _unsupported(name: str, reason: str) -> Failure:
     return refused_option(name, reason, Code.UNSUPPORTED)
 
 
-def _check_choice(name: str, given: str, known: list[str]) -> None:
-    if given not in known:
-        choices = f"It has: {', '.join(known) or 'none'}.{suggestion(given, known)}"
-        raise _unsupported(name, f"This model has no {name} {quoted(given)}. {choices}")
+def _check_choice(name: str, choice: str, known: list[str]) -> None:
+    if choice not in known:
+        choices = f"It has: {', '.join(known) or 'none'}.{suggestion(choice, known)}"
+        raise _unsupported(name, f"This model has no {name} {quoted(choice)}. {choices}")
 
 
 class OutputImage(OutputFile):

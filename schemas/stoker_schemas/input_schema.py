@@ -146,6 +146,6 @@ def _left_to_the_class(*_: Any) -> None:
     """jsonschema finds that 0.3 is no multiple of 0.1, and compares every item of a set with every other."""
 
 
-_Validator = validators.extend(  # type: ignore[no-untyped-call]
+_Validator = validators.extend(
     Draft202012Validator, {"pattern": _pattern, "multipleOf": _left_to_the_class, "uniqueItems": _left_to_the_class}
 )

@@ -30,10 +30,10 @@ class OpenAiRequest(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_meant(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {name: whole(value) for name, value in given.items() if value not in (None, *_UNSET.get(name, ()))}
+    def _as_meant(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {name: whole(value) for name, value in data.items() if value not in (None, *_UNSET.get(name, ()))}
 
 
 class StreamOptions(Request):

@@ -34,11 +34,11 @@ class Part(Request):
 
     @model_validator(mode="after")
     def _has_its_content(self) -> Self:
-        given = [name for name in ("text", "file_id", "url") if getattr(self, name) is not None]
+        present = [name for name in ("text", "file_id", "url") if getattr(self, name) is not None]
         needs = ["text"] if self.type == "text" else ["file_id", "url"]
-        if len(given) != 1 or given[0] not in needs:
-            got = " and ".join(given) or "none"
-            raise refuse((given or needs)[0], f"A part of type {self.type} has {' or '.join(needs)} (got {got}).")
+        if len(present) != 1 or present[0] not in needs:
+            got = " and ".join(present) or "none"
+            raise refuse((present or needs)[0], f"A part of type {self.type} has {' or '.join(needs)} (got {got}).")
         if self.url is not None:
             self.inline()
         return self
@@ -127,9 +127,9 @@ class Message(Request):
         return [part.model_dump(include={"type", "text"}, exclude_none=True) for part in self.parts]
 
 
-def arguments_in(given: str | Json) -> Json | None:
+def arguments_in(arguments: str | Json) -> Json | None:
     try:
-        value = loads(given or "{}") if isinstance(given, str) else given
+        value = loads(arguments or "{}") if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -150,10 +150,10 @@ class PromptInput(JobInput):
     @model_validator(mode="after")
     def _prompt_options_agree(self) -> Self:
         *others, last = sources = [name for name in ("prompt", "messages", "token_ids") if hasattr(self, name)]
-        given = [name for name in sources if getattr(self, name) is not None]
-        if len(given) != 1:
-            got = " and ".join(given) or "none"
-            raise refuse((given or ["prompt"])[-1], f"Give one of {', '.join(others)} and {last} (got {got}).")
+        present = [name for name in sources if getattr(self, name) is not None]
+        if len(present) != 1:
+            got = " and ".join(present) or "none"
+            raise refuse((present or ["prompt"])[-1], f"Give one of {', '.join(others)} and {last} (got {got}).")
         if self.prompt == "":
             raise refuse("prompt", "Must not be empty.")
         if self.apply_chat_template and self.source == "token_ids":

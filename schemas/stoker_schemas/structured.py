@@ -119,10 +119,10 @@ _Formats = (
 _TYPES = [name for kind in get_args(_Formats) for name in get_args(kind.model_fields["type"].annotation)]
 
 
-def _has_a_type(given: Any) -> Any:
-    if isinstance(given, dict) and given.get("type") not in _TYPES:
-        raise refuse("type", f"Must be one of {', '.join(_TYPES)} (got {quoted(given.get('type'))}).")
-    return given
+def _has_a_type(data: Any) -> Any:
+    if isinstance(data, dict) and data.get("type") not in _TYPES:
+        raise refuse("type", f"Must be one of {', '.join(_TYPES)} (got {quoted(data.get('type'))}).")
+    return data
 
 
 Format = Annotated[_Formats, Field(discriminator="type"), BeforeValidator(_has_a_type)]
@@ -142,12 +142,10 @@ class Structured(Request):
 
     @model_validator(mode="after")
     def _is_one_and_small(self) -> Self:
-        names, given = list(Structured.model_fields), self.model_dump(exclude_unset=True)
-        if len(given) != 1:
-            raise refuse(
-                [names[0], *given][-1], f"Give one of {', '.join(names)} (got {' and '.join(given) or 'none'})."
-            )
-        [(name, value)] = given.items()
+        names, data = list(Structured.model_fields), self.model_dump(exclude_unset=True)
+        if len(data) != 1:
+            raise refuse([names[0], *data][-1], f"Give one of {', '.join(names)} (got {' and '.join(data) or 'none'}).")
+        [(name, value)] = data.items()
         if (size := len(dumps(value))) > MAX_BYTES:
             raise refuse(name, f"Must be at most {MAX_BYTES} bytes of JSON (got {size}).")
         return self

@@ -30,14 +30,14 @@ class WhisperLimits(ModelLimits):
     tasks: list[str] = []
     first_timestamp_id: int | None = None
 
-    def language_code(self, given: str) -> str:
+    def language_code(self, spelling: str) -> str:
         """Takes `de`, `German`, `<|de|>` and `de-AT`."""
         codes = {name: code for code, names in self.languages.items() for name in (code, *names)}
-        name = given.strip().lower().removeprefix("<|").removesuffix("|>")
+        name = spelling.strip().lower().removeprefix("<|").removesuffix("|>")
         if code := codes.get(name) or codes.get(re.split("[-_]", name)[0]):
             return code
         hint = " It knows only English." if len(self.languages) == 1 else suggestion(name, codes)
-        raise refused_option("language", f"The model does not know {quoted(given)}.{hint}", Code.UNSUPPORTED)
+        raise refused_option("language", f"The model does not know {quoted(spelling)}.{hint}", Code.UNSUPPORTED)
 
 
 class WhisperInput(JobInput):

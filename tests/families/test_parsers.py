@@ -11,11 +11,11 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.generation import GenerationInput
 from stoker_schemas.model_config import ModelConfig
 from stoker_schemas.tools import extend_calls
+from stoker_workers.text.detokenizer import Detokenizer
 from stoker_workers.text.harmony import HarmonyParser
 from stoker_workers.text.json_calls import JsonCallParser
 from stoker_workers.text.parsing import Parsers, Parsing
 from stoker_workers.text.vocabulary import Vocabulary
-from stoker_workers.text.writer import Writer
 from tests.families.checkpoints import FAMILIES, save_tekken, save_tokenizer, template
 from tests.families.conversations import ANSWERING, CALLING, CALLS, QUESTION, TOOLS, reasoning_of
 
@@ -59,14 +59,14 @@ def parsed(parsers, output, **options):
     """The text, reasoning and calls of an output, which must end at its last token."""
     job, prompt, parsing = start(parsers, **options)
     job = job.model_copy(update={"skip_special_tokens": parsing.skip_special_tokens})
-    writer, splitter = Writer(job, parsers.vocabulary, prompt, most=1000), parsing.splitter([])
+    detokenizer, splitter = Detokenizer(job, parsers.vocabulary, prompt, most=1000), parsing.splitter([])
     text, reasoning, calls = "", "", []
     for token in encode(parsers, output):
-        assert not writer.finish_reason
-        delta = splitter.feed(writer.feed([token])[0], token, bool(writer.finish_reason))
+        assert not detokenizer.finish_reason
+        delta = splitter.feed(detokenizer.feed([token])[0], token, bool(detokenizer.finish_reason))
         text, reasoning = text + delta["text"], reasoning + delta.get("reasoning", "")
         extend_calls(calls, delta.get("tool_calls", []))
-    assert writer.finish_reason == "eos"
+    assert detokenizer.finish_reason == "eos"
     return text, reasoning or None, [(c["function"]["name"], json.loads(c["function"]["arguments"])) for c in calls]
 
 

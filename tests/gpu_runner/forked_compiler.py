@@ -23,9 +23,9 @@ async def _start(*command, **options):
     process = multiprocessing.get_context("fork").Process(target=_serve, args=(far_end,), daemon=True)
     process.start()
     far_end.close()
-    reader, writer = await asyncio.open_connection(sock=near_end)
+    reader, detokenizer = await asyncio.open_connection(sock=near_end)
     return SimpleNamespace(
-        stdin=writer,
+        stdin=detokenizer,
         stdout=reader,
         returncode=None,
         kill=process.kill,

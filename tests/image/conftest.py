@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from stoker_schemas.model_config import ModelConfig
-from stoker_workers.image.runner import load_painter
+from stoker_workers.image.runner import load_pipeline
 from stoker_workers.runner import Setup
 from tests.image.drawing import FAMILIES
 from tests.support.cluster import ONE_THREAD, Cluster, answers
@@ -47,10 +47,10 @@ def image_model(checkpoint):
 def load(image_model):
     """Loads a model into this process."""
 
-    def painter(name, changes=None, **engine):
-        return load_painter(Setup(name, ModelConfig(**image_model(name, **engine) | (changes or {})), lambda _: None))
+    def image_pipeline(name, changes=None, **engine):
+        return load_pipeline(Setup(name, ModelConfig(**image_model(name, **engine) | (changes or {})), lambda _: None))
 
-    return painter
+    return image_pipeline
 
 
 @pytest.fixture(scope="package")

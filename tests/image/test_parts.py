@@ -17,8 +17,8 @@ from stoker_schemas.errors import Failure, describe
 from stoker_schemas.image import PROMPTS, ImageInput, ImageLimits
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.image import sources
-from stoker_workers.image.canvas import lay_out
 from stoker_workers.image.encoding import encode
+from stoker_workers.image.preprocess import preprocess
 from stoker_workers.image.settings import read_settings
 from tests.image.drawing import patch, pixels, scene
 
@@ -76,19 +76,19 @@ def canvas_for(folder, picture, mask=None, **options):
     files = {name: folder / f"{name}.png" for name in ["image_id", "mask_id"][: 2 if mask else 1]}
     for one, path in zip((picture, mask), files.values(), strict=False):
         one.save(path, compress_level=0)
-    return lay_out(ImageInput(prompt="a", **dict.fromkeys(files, "id"), **options), MODEL, files)
+    return preprocess(ImageInput(prompt="a", **dict.fromkeys(files, "id"), **options), MODEL, files)
 
 
 @settings(max_examples=40)
 @given(st.integers(2, 700), st.integers(2, 700))
 def test_any_size_is_inpainted_on_a_canvas_that_fits_and_comes_back_whole(tmp_path_factory, width, height):
     picture, mask = scene(width, height), patch(width, height)
-    canvas = canvas_for(tmp_path_factory.getbasetemp(), picture, mask)
-    ImageInput(prompt="a", width=canvas.size[0], height=canvas.size[1]).check_against(MODEL)
-    assert canvas.picture.size == canvas.mask.size == canvas.size
-    assert canvas.mask.getbbox()
-    assert bool(canvas.warnings) == (canvas.content != picture.size)
-    result, inside = pixels(canvas.finish(Image.new("RGB", canvas.size, "white"))), pixels(mask) > 0
+    preprocessed = canvas_for(tmp_path_factory.getbasetemp(), picture, mask)
+    ImageInput(prompt="a", width=preprocessed.size[0], height=preprocessed.size[1]).check_against(MODEL)
+    assert preprocessed.picture.size == preprocessed.mask.size == preprocessed.size
+    assert preprocessed.mask.getbbox()
+    assert bool(preprocessed.warnings) == (preprocessed.content != picture.size)
+    result, inside = pixels(preprocessed.finish(Image.new("RGB", preprocessed.size, "white"))), pixels(mask) > 0
     assert (result[inside] == 255).all()
     assert np.array_equal(result[~inside], pixels(picture)[~inside])
 

@@ -18,13 +18,13 @@ class Recorded:
 
     result = None
 
-    def __init__(self, painter, **options):
+    def __init__(self, image_pipeline, **options):
         self.input = ImageInput(prompt="a lighthouse", seed=1, scheduler="euler", **options)
         self.updates, self.passes, self.decodes = [], [], []
-        self.pipeline, self.thread = painter.pipelines["text_to_image"], ThreadPoolExecutor(1)
+        self.pipeline, self.thread = image_pipeline.pipelines["text_to_image"], ThreadPoolExecutor(1)
         self.pipeline.unet.register_forward_pre_hook(lambda *_: self.passes.append(1))
         self.pipeline.vae.decoder.register_forward_pre_hook(lambda *_: self.decodes.append(1))
-        self.running = asyncio.create_task(ImageJob(painter, self.thread, self, "sd").run())
+        self.running = asyncio.create_task(ImageJob(image_pipeline, self.thread, self, "sd").run())
 
     def report(self, update):
         self.updates.append(update)

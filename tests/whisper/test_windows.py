@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker_workers.whisper.audio import RATE
-from stoker_workers.whisper.drafts import Draft, Word, phrases, split_words
 from stoker_workers.whisper.seams import join
+from stoker_workers.whisper.segments import TimedSegment, Word, phrases, split_words
 from stoker_workers.whisper.vad import FRAME
 from stoker_workers.whisper.windows import BLOCK, Window, cut
 from tests.whisper.local import Loudness
@@ -101,7 +101,7 @@ def heard(text, start):
     """Segments are parted by slashes, and each word takes half a second."""
     clock = itertools.count(start, 0.5)
     parts = [[Word(f" {word}", [], at := next(clock), at + 0.5) for word in part.split()] for part in text.split("/")]
-    return [Draft(words[0].start, words[-1].end, words, {}) for words in parts]
+    return [TimedSegment(words[0].start, words[-1].end, words, {}) for words in parts]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def postgres_folder(major: int | None = None) -> Path:
     own += sorted([*Path("/usr/lib/postgresql").glob("*/bin/postgres"), *Path("/usr").glob("pgsql-*/bin/postgres")])[
         ::-1
     ]
-    fitting = (path for path in own if (its := _major(path)) >= OLDEST_POSTGRES and major in (None, its))
+    fitting = (path for path in own if (found := _major(path)) >= OLDEST_POSTGRES and major in (None, found))
     try:
         return installed("postgresql", major or POSTGRES_MAJOR)
     except ConfigError as error:

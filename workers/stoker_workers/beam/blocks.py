@@ -46,7 +46,7 @@ class Blocks:
         self.free(table[used:])
         return table[:used]
 
-    def bequeath(self, table: Table, child: Any) -> None:
+    def hand_over(self, table: Table, child: Any) -> None:
         """Give the table away to a request that is one token longer, which writes on in its last block."""
         child.num_computed_tokens = child.num_tokens - 1
         self._manager.req_to_blocks[child.request_id] = table
@@ -55,12 +55,12 @@ class Blocks:
     def fork(self, table: Table, child: Any) -> None:
         """Share the table with such a request, which gets a copy of the last block unless that is full."""
         self._pool.touch(table)
-        self.bequeath(list(table), child)
+        self.hand_over(list(table), child)
         if child.num_computed_tokens % self._size:
             # The engine copies before its next forward pass, and holds on to both blocks until then.
             self._manager._apply_cow(child.request_id, len(table) - 1, table[-1], self._pool.get_new_blocks(1)[0])
 
-    def disinherit(self, child: Any) -> None:
+    def take_back(self, child: Any) -> None:
         self._manager.free(child.request_id)
         child.num_computed_tokens = 0
 

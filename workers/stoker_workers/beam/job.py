@@ -12,8 +12,8 @@ from stoker_workers.beam.scheduler import EXTRA_ARG, AsyncBeamScheduler, BeamSch
 from stoker_workers.beam.search import DeadEnd, Search
 from stoker_workers.engine.sampling import exact_params
 from stoker_workers.runner import Work
+from stoker_workers.text.detokenizer import ending_tokens
 from stoker_workers.text.model import Prompt, TextModel
-from stoker_workers.text.writer import ending_tokens
 
 _SYNC, _ASYNC = (f"{ours.__module__}.{ours.__name__}" for ours in (BeamScheduler, AsyncBeamScheduler))
 
@@ -26,25 +26,25 @@ def install(config: Any) -> None:
 
 
 async def search(model: TextModel, work: Work) -> None:
-    given = work.input
-    assert isinstance(given, BeamInput)
+    job_input = work.input
+    assert isinstance(job_input, BeamInput)
     check_engine(model.engine.config)
-    prompt = await model.prompt(given, work)
-    settings, adapter = _settings(model, given, prompt), model.adapter_checkpoint(given, work)
+    prompt = await model.prompt(job_input, work)
+    settings, adapter = _settings(model, job_input, prompt), model.adapter_checkpoint(job_input, work)
     # A copy of the engine's search, which only ever takes its states.
     mirror = Search(Plan(prompt.ids, **settings), model.vocabulary.backend.decode, work.checkpoint)
     try:
         if mirror.wanted:
             params = exact_params(max_tokens=1, extra_args={EXTRA_ARG: {"plan": settings, "state": work.checkpoint}})
             request = prompt.for_engine(work.tenant)
-            async with model.engine.request(work.id, request, params, lora_request=model.adapter(given)) as outputs:
+            async with model.engine.request(work.id, request, params, lora_request=model.adapter(job_input)) as outputs:
                 while mirror.wanted:
                     mirror.restore(state := _state(await outputs.get()))
-                    shown = given.num_beams if mirror.wanted else given.num_return_sequences
+                    shown = job_input.num_beams if mirror.wanted else job_input.num_return_sequences
                     work.report(_progress(mirror, shown), state | adapter)
     except asyncio.CancelledError:
         if mirror.steps:
-            work.report(_progress(mirror, given.num_return_sequences))
+            work.report(_progress(mirror, job_input.num_return_sequences))
         raise
 
 
@@ -56,16 +56,16 @@ def check_engine(config: Any) -> None:
         raise Failure(Code.UNSUPPORTED, reason, "kind")
 
 
-def _settings(model: TextModel, given: BeamInput, prompt: Prompt) -> Json:
+def _settings(model: TextModel, job_input: BeamInput, prompt: Prompt) -> Json:
     """The fields of the job's `Plan`, all but its prompt."""
-    return given.model_dump(include={field.name for field in dataclasses.fields(Plan)} - {"prompt"}) | {
+    return job_input.model_dump(include={field.name for field in dataclasses.fields(Plan)} - {"prompt"}) | {
         "vocab_size": model.limits.vocab_size,
         "most": prompt.most,
         "least": prompt.least,
-        "endings": ending_tokens(given, model.vocabulary),
+        "endings": ending_tokens(job_input, model.vocabulary),
         # No text holds a lone surrogate, and none can be sent to the engine.
-        "stop": [stop for stop in given.stop if stop == well_formed(stop)],
-        "bad_sequences": model.vocabulary.bad_sequences(given, model.limits.vocab_size),
+        "stop": [stop for stop in job_input.stop if stop == well_formed(stop)],
+        "bad_sequences": model.vocabulary.bad_sequences(job_input, model.limits.vocab_size),
     }
 
 

@@ -17,8 +17,8 @@ from vllm.v1.core.sched.request_queue import FCFSRequestQueue
 from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.request import RequestStatus
 
+from stoker_workers.beam.active_search import ActiveSearch, failure
 from stoker_workers.beam.blocks import Blocks, can_share
-from stoker_workers.beam.flight import Flight, failure
 from stoker_workers.beam.plan import Plan
 from stoker_workers.beam.search import DeadEnd, Search
 from stoker_workers.beam.turns import Turns
@@ -33,10 +33,10 @@ class BeamScheduler(LockstepScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._blocks = Blocks(self.kv_cache_manager) if can_share(self) else None
-        self._flights: dict[str, Flight] = {}
+        self._searches: dict[str, ActiveSearch] = {}
         """Oldest first, by the id of the job's request."""
-        self._beams: dict[str, tuple[Flight, Any]] = {}
-        self._mail: list[tuple[int, Any]] = []
+        self._beams: dict[str, tuple[ActiveSearch, Any]] = {}
+        self._outputs: list[tuple[int, Any]] = []
         """Outputs for jobs, each with the client that it goes to."""
         self._turns = Turns(self)
         self._admits: Callable[[Any], bool] | None = None
@@ -49,20 +49,20 @@ class BeamScheduler(LockstepScheduler):
             return
         try:
             search = Search(Plan(request.prompt_token_ids, **order["plan"]), self._decode, order["state"])
-            flight = self._flights[request.request_id] = Flight(request, search)
-            self._launch(flight)
+            active = self._searches[request.request_id] = ActiveSearch(request, search)
+            self._start_step(active)
         except Exception as error:
             self._fail(request, error)
 
     def finish_requests(self, request_ids: str | Iterable[str] | None, finished_status: Any) -> Any:
         if request_ids is None:
-            request_ids = [*self._flights, *self.requests]
+            request_ids = [*self._searches, *self.requests]
         ids = [request_ids] if isinstance(request_ids, str) else list(request_ids)
-        leaders = [self._land(self._flights[name]) for name in ids if name in self._flights]
+        leaders = [self._end(self._searches[name]) for name in ids if name in self._searches]
         return leaders + super().finish_requests(ids, finished_status)
 
     def has_requests(self) -> bool:
-        return bool(self._mail or super().has_requests())
+        return bool(self._outputs or super().has_requests())
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         self._admits = self._turns.next([beam for _, beam in self._beams.values()]) if self._beams else None
@@ -70,16 +70,16 @@ class BeamScheduler(LockstepScheduler):
             for request in filterfalse(self._admits, self.running):
                 self.sit_out(request)
         batch = super().schedule(*args, **kwargs)
-        if self._flights and any(map(self._has_turn, chain(self.waiting, self.kv_holding_waiting))):
+        if self._searches and any(map(self._has_turn, chain(self.waiting, self.kv_holding_waiting))):
             self._unblock(batch)
         return batch
 
     def update_from_output(self, *args: Any, **kwargs: Any) -> Any:
         by_client = super().update_from_output(*args, **kwargs)
-        if self._flights:
+        if self._searches:
             self._advance(by_client.values())
-        while self._mail:
-            client, output = self._mail.pop(0)
+        while self._outputs:
+            client, output = self._outputs.pop(0)
             by_client.setdefault(client, EngineCoreOutputs()).outputs.append(output)
         return by_client
 
@@ -91,13 +91,13 @@ class BeamScheduler(LockstepScheduler):
 
     def _free_blocks(self, request: Any) -> None:
         if self._blocks and request.request_id in self._beams:
-            flight, _ = self._beams[request.request_id]
-            if flight.holding and (table := self._blocks.take(request)):
-                flight.tables[flight.asked[request]] = table
+            active, _ = self._beams[request.request_id]
+            if active.holding and (table := self._blocks.take(request)):
+                active.tables[active.asked[request]] = table
         super()._free_blocks(request)
 
     def _advance(self, batches: Iterable[Any]) -> None:
-        answers: dict[Flight, list[tuple[Any, Any]]] = {}
+        answers: dict[ActiveSearch, list[tuple[Any, Any]]] = {}
         for batch in batches:
             outputs, batch.outputs = batch.outputs, []
             for output in outputs:
@@ -106,63 +106,63 @@ class BeamScheduler(LockstepScheduler):
                 else:
                     batch.outputs.append(output)
         self._bound(answers)
-        for flight, answered in answers.items():
+        for active, answered in answers.items():
             try:
-                self._step(flight, answered)
+                self._step(active, answered)
             except Exception as error:
                 # One search's trouble must not take the batch down with it.
-                self._fail(flight.leader, error)
+                self._fail(active.leader, error)
         for batch in batches:
             if batch.scheduler_stats:
                 batch.scheduler_stats.num_running_reqs += sum(map(len, answers.values()))
 
-    def _step(self, flight: Flight, answered: list[tuple[Any, Any]]) -> None:
+    def _step(self, active: ActiveSearch, answered: list[tuple[Any, Any]]) -> None:
         for request, output in answered:
-            flight.answer(request, output)
-        if flight.asked:
+            active.answer(request, output)
+        if active.asked:
             return
-        if report := flight.report():
-            self._mail.append((flight.leader.client_index, report))
-        self._launch(flight) if flight.search.wanted else self._land(flight)
+        if report := active.report():
+            self._outputs.append((active.leader.client_index, report))
+        self._start_step(active) if active.search.wanted else self._end(active)
 
-    def _launch(self, flight: Flight) -> None:
-        flight.ask()
-        flight.holding = True
-        if self._blocks and flight.tables:
-            self._hand_down(flight, self._blocks)
-        for request in flight.asked:
-            self._beams[request.request_id] = flight, request
+    def _start_step(self, active: ActiveSearch) -> None:
+        active.ask()
+        active.holding = True
+        if self._blocks and active.tables:
+            self._pass_blocks_on(active, self._blocks)
+        for request in active.asked:
+            self._beams[request.request_id] = active, request
             super().add_request(request)
-        if not all(request.num_computed_tokens for request in flight.asked):
+        if not all(request.num_computed_tokens for request in active.asked):
             self._keep_places()
 
-    def _hand_down(self, flight: Flight, blocks: Blocks) -> None:
+    def _pass_blocks_on(self, active: ActiveSearch, blocks: Blocks) -> None:
         """A beam's last child takes over its blocks, and the others fork them."""
-        tables, steps = flight.tables, flight.search.steps
-        children = Counter(prefix[:-1] for prefix in flight.asked.values() if prefix)
+        tables, steps = active.tables, active.search.steps
+        children = Counter(prefix[:-1] for prefix in active.asked.values() if prefix)
         for prefix in list(tables):
             # While some beams are asked again, deeper, the others of that step keep their blocks.
-            if not children[prefix] and (len(prefix) < steps or prefix in flight.search.wanted):
+            if not children[prefix] and (len(prefix) < steps or prefix in active.search.wanted):
                 blocks.free(tables.pop(prefix))
         spare = blocks.spare(self.running)
-        for request, prefix in flight.asked.items():
+        for request, prefix in active.asked.items():
             if (parent := prefix[:-1]) in tables:
                 children[parent] -= 1
                 if not children[parent]:
-                    blocks.bequeath(tables.pop(parent), request)
+                    blocks.hand_over(tables.pop(parent), request)
                 elif spare > 0:
                     blocks.fork(tables[parent], request)
                     spare -= 1
 
-    def _bound(self, changed: Iterable[Flight]) -> None:
+    def _bound(self, changed: Iterable[ActiveSearch]) -> None:
         """Searches hold no more than their allowance, and nothing that a running request needs. The youngest yield."""
         if not (blocks := self._blocks):
             return
-        for flight in changed:
-            if flight.holding:
+        for active in changed:
+            if active.holding:
                 # Each beam of the next step may add a block.
-                flight.held = blocks.distinct(flight.tables.values(), flight.asked) + flight.search.plan.num_beams
-        holders = [flight for flight in self._flights.values() if flight.held]
+                active.held = blocks.distinct(active.tables.values(), active.asked) + active.search.plan.num_beams
+        holders = [active for active in self._searches.values() if active.held]
         while holders and (sum(f.held for f in holders) > blocks.allowance or blocks.spare(self.running) < 0):
             self._release(holders.pop())
 
@@ -171,21 +171,21 @@ class BeamScheduler(LockstepScheduler):
         full = len(self.running) >= self.max_num_active_reqs
         if full or batch.total_num_scheduled_tokens >= self.max_num_scheduled_tokens:
             return
-        for flight in reversed(self._flights.values()):
-            if flight.held and all(request.status != RequestStatus.RUNNING for request in flight.asked):
-                self._release(flight)
+        for active in reversed(self._searches.values()):
+            if active.held and all(request.status != RequestStatus.RUNNING for request in active.asked):
+                self._release(active)
                 return
 
-    def _release(self, flight: Flight) -> None:
-        flight.holding, flight.held = False, 0
+    def _release(self, active: ActiveSearch) -> None:
+        active.holding, active.held = False, 0
         if not (blocks := self._blocks):
             return
-        while flight.tables:
-            blocks.free(flight.tables.popitem()[1])
-        if heirs := [r for r in flight.asked if r.status == RequestStatus.WAITING and r.num_computed_tokens]:
-            self.kv_holding_waiting.remove_requests(heirs)
-            for request in heirs:
-                blocks.disinherit(request)
+        while active.tables:
+            blocks.free(active.tables.popitem()[1])
+        if children := [r for r in active.asked if r.status == RequestStatus.WAITING and r.num_computed_tokens]:
+            self.kv_holding_waiting.remove_requests(children)
+            for request in children:
+                blocks.take_back(request)
                 self.waiting.add_request(request)
             self._keep_places()
 
@@ -196,15 +196,15 @@ class BeamScheduler(LockstepScheduler):
             self.waiting.clear()
             self.waiting.extend(in_order)
 
-    def _land(self, flight: Flight) -> Any:
+    def _end(self, active: ActiveSearch) -> Any:
         """End a search, however far it got, and return the job's request."""
-        leader, unanswered = flight.leader, [request.request_id for request in flight.asked]
-        del self._flights[leader.request_id]
+        leader, unanswered = active.leader, [request.request_id for request in active.asked]
+        del self._searches[leader.request_id]
         for name in unanswered:
             self._beams.pop(name, None)
         super().finish_requests(unanswered, RequestStatus.FINISHED_ABORTED)
-        flight.asked.clear()
-        self._release(flight)
+        active.asked.clear()
+        self._release(active)
         if self.finished_req_ids_dict is not None:
             self.finished_req_ids_dict[leader.client_index].add(leader.request_id)
         return leader
@@ -212,9 +212,9 @@ class BeamScheduler(LockstepScheduler):
     def _fail(self, leader: Any, error: Exception) -> None:
         if not isinstance(error, DeadEnd):
             log.error("Search %s failed", leader.request_id, exc_info=error)
-        if flight := self._flights.get(leader.request_id):
-            self._land(flight)
-        self._mail.append((leader.client_index, failure(leader, error)))
+        if active := self._searches.get(leader.request_id):
+            self._end(active)
+        self._outputs.append((leader.client_index, failure(leader, error)))
 
     def _decode(self, tokens: Sequence[int], skip_special: bool) -> str:
         return str(self._tokenizer.decode(tokens, skip_special))

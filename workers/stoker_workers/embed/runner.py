@@ -38,16 +38,16 @@ class EmbedRunner(Runner):
         return ModelFacts(revision=revision, limits=self._limits, tokenizer=self._vocabulary.stored())
 
     async def run(self, work: Work) -> Json:
-        given = work.input
-        assert isinstance(given, EmbedInput)
-        given.check(self._limits)
-        prompts = await self._prompts(given, work)
+        job_input = work.input
+        assert isinstance(job_input, EmbedInput)
+        job_input.check(self._limits)
+        prompts = await self._prompts(job_input, work)
         embeddings: dict[int, list[float]] = {}
         waiting = enumerate(prompts)
 
         async def embed_some() -> None:
             for index, ids in waiting:
-                embeddings[index] = await self._embed(f"{work.id}-{index}", ids, given.normalize, work.tenant)
+                embeddings[index] = await self._embed(f"{work.id}-{index}", ids, job_input.normalize, work.tenant)
                 work.report({"progress": {"done": len(embeddings), "total": len(prompts), "unit": "texts"}})
 
         await together([embed_some() for _ in prompts[:_TEXTS_AT_ONCE]])
@@ -80,15 +80,15 @@ class EmbedRunner(Runner):
         self._lower_case = bool((loaded.encoder_config or {}).get("do_lower_case"))
         return revision
 
-    async def _prompts(self, given: EmbedInput, work: Work) -> list[list[int]]:
+    async def _prompts(self, job_input: EmbedInput, work: Work) -> list[list[int]]:
         backend = self._vocabulary.backend
         room = self._context - backend.num_special_tokens_to_add(False)
-        texts = [text.lower() for text in given.texts] if self._lower_case else given.texts
+        texts = [text.lower() for text in job_input.texts] if self._lower_case else job_input.texts
         prompts, cut = [], 0
         # Special tokens are added after the cut, so that a text that is cut keeps its closing one.
         for index, encoding in enumerate(await self._vocabulary.encode(texts, False, work)):
             if len(encoding) > room:
-                if not given.truncate:
+                if not job_input.truncate:
                     raise too_long(index, self._context)
                 encoding.truncate(room)
                 cut += 1

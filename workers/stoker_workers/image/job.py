@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.image import ImageInput
-from stoker_workers.image.canvas import Canvas, lay_out
 from stoker_workers.image.encoding import EXTENSIONS, encode
+from stoker_workers.image.preprocess import Preprocessed, preprocess
 from stoker_workers.runner import Work
 
 if TYPE_CHECKING:
-    from stoker_workers.image.painter import Drawn, Painter
+    from stoker_workers.image.pipeline import Drawn, ImagePipeline
 
 _LAST_SAVE_SECONDS = 10
 
@@ -25,34 +25,34 @@ class _Stopped(Exception):
 
 
 class ImageJob:
-    def __init__(self, painter: "Painter", thread: Executor, work: Work, model: str) -> None:
+    def __init__(self, image_pipeline: "ImagePipeline", thread: Executor, work: Work, model: str) -> None:
         assert isinstance(work.input, ImageInput)
-        self._painter, self._thread, self._work, self._model = painter, thread, work, model
-        self._given, self._loop = work.input, asyncio.get_running_loop()
-        self._steps = self._given.steps_to_run(painter.limits)
+        self._image_pipeline, self._thread, self._work, self._model = image_pipeline, thread, work, model
+        self._input, self._loop = work.input, asyncio.get_running_loop()
+        self._steps = self._input.steps_to_run(image_pipeline.limits)
         self._over = threading.Event()
         # What an earlier attempt finished is what this one would draw again.
         self._images: list[Json] = list((work.result or {}).get("images", ()))
 
     async def run(self) -> Json:
-        given, work = self._given, self._work
-        given.check_against(self._painter.limits)
-        canvas = await self._lay_out()
-        for message in canvas.warnings:
+        job_input, work = self._input, self._work
+        job_input.check_against(self._image_pipeline.limits)
+        preprocessed = await self._lay_out()
+        for message in preprocessed.warnings:
             work.warn("image_resized", message)
-        for message in await self._loop.run_in_executor(self._thread, self._painter.truncations, given):
+        for message in await self._loop.run_in_executor(self._thread, self._image_pipeline.truncations, job_input):
             work.warn("prompt_truncated", message)
         work.report({"progress": self._progress(len(self._images) * self._steps)})
         # Each image is saved while the next is drawn.
         saving: asyncio.Future[None] = asyncio.ensure_future(asyncio.sleep(0))
         try:
-            for index in range(len(self._images), given.num_images_per_prompt):
-                seed = ((given.seed or 0) + index) % 2**64
-                drawn = await self._loop.run_in_executor(self._thread, self._draw, canvas, index, seed)
-                saving = asyncio.create_task(self._save(saving, canvas, drawn, seed))
+            for index in range(len(self._images), job_input.num_images_per_prompt):
+                seed = ((job_input.seed or 0) + index) % 2**64
+                drawn = await self._loop.run_in_executor(self._thread, self._draw, preprocessed, index, seed)
+                saving = asyncio.create_task(self._save(saving, preprocessed, drawn, seed))
             await asyncio.shield(saving)
         except _Stopped:
-            # Only a failed save stops the painter while the job still waits for it.
+            # Only a failed save stops the pipeline while the job still waits for it.
             await saving
         finally:
             self._over.set()
@@ -60,18 +60,18 @@ class ImageJob:
             saving.cancel()
         return {"images": self._images}
 
-    async def _lay_out(self) -> Canvas:
+    async def _lay_out(self) -> Preprocessed:
         async with contextlib.AsyncExitStack() as stack:
-            ids = self._given.files()
+            ids = self._input.files()
             files = {name: await stack.enter_async_context(self._work.file(ids[name])) for name in ids}
             try:
-                return await asyncio.to_thread(lay_out, self._given, self._painter.limits, files)
+                return await asyncio.to_thread(preprocess, self._input, self._image_pipeline.limits, files)
             except MemoryError:
                 raise Failure(Code.OUT_OF_MEMORY, "The worker has too little memory to read the picture.") from None
 
-    def _draw(self, canvas: Canvas, index: int, seed: int) -> "Drawn":
-        """On the painter's thread."""
-        every, reported = self._given.preview_every, 0
+    def _draw(self, preprocessed: Preprocessed, index: int, seed: int) -> "Drawn":
+        """On the pipeline's thread."""
+        every, reported = self._input.preview_every, 0
 
         def on_step(done: int, preview: Callable[[], str]) -> None:
             nonlocal reported
@@ -84,17 +84,17 @@ class ImageJob:
                     update["preview"] = preview()
             self._loop.call_soon_threadsafe(self._report, update)
 
-        return self._painter.draw(self._given, canvas, seed, on_step)
+        return self._image_pipeline.draw(self._input, preprocessed, seed, on_step)
 
     def _report(self, update: Json) -> None:
         if not self._over.is_set():
             self._work.report(update) if update else self._work.alive()
 
-    async def _save(self, earlier: asyncio.Future[None], canvas: Canvas, drawn: "Drawn", seed: int) -> None:
-        format = self._given.format
+    async def _save(self, earlier: asyncio.Future[None], preprocessed: Preprocessed, drawn: "Drawn", seed: int) -> None:
+        format = self._input.format
         try:
             await earlier
-            picture = await asyncio.to_thread(canvas.finish, drawn.picture)
+            picture = await asyncio.to_thread(preprocessed.finish, drawn.picture)
             content = await asyncio.to_thread(encode, picture, format, self._recipe(seed, picture.size))
             file_id = await self._work.save(content, f"image-{seed}.{EXTENSIONS[format]}", f"image/{format}")
         except Exception:
@@ -107,12 +107,12 @@ class ImageJob:
         self._work.report({"result": {"images": self._images}})
 
     def _recipe(self, seed: int, size: tuple[int, int]) -> Json:
-        given = self._given
-        recipe = self._painter.options(given) | {"seed": seed, "width": size[0], "height": size[1]}
-        recipe["scheduler"] = given.scheduler or self._painter.limits.scheduler
-        if given.adapter:
-            recipe |= {"adapter": given.adapter, "adapter_scale": given.adapter_scale}
-        return recipe | {"model": self._model, "model_revision": self._painter.revision}
+        job_input = self._input
+        recipe = self._image_pipeline.options(job_input) | {"seed": seed, "width": size[0], "height": size[1]}
+        recipe["scheduler"] = job_input.scheduler or self._image_pipeline.limits.scheduler
+        if job_input.adapter:
+            recipe |= {"adapter": job_input.adapter, "adapter_scale": job_input.adapter_scale}
+        return recipe | {"model": self._model, "model_revision": self._image_pipeline.revision}
 
     def _progress(self, done: int) -> Json:
-        return {"done": done, "total": self._steps * self._given.num_images_per_prompt, "unit": "steps"}
+        return {"done": done, "total": self._steps * self._input.num_images_per_prompt, "unit": "steps"}

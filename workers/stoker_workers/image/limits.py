@@ -60,15 +60,15 @@ def limits_of(
     return limits
 
 
-def truncations(pipeline: Any, family: Family, limits: ImageLimits, given: ImageInput) -> Iterator[str]:
+def truncations(pipeline: Any, family: Family, limits: ImageLimits, job_input: ImageInput) -> Iterator[str]:
     """A sentence for each text that an encoder does not read to its end."""
     for option in limits.prompts:
         stem, _, suffix = option.partition("prompt")
-        name = option if getattr(given, option) else f"{stem}prompt"
+        name = option if getattr(job_input, option) else f"{stem}prompt"
         tokenizer = getattr(pipeline, f"tokenizer{suffix}")
-        length = len(tokenizer(getattr(given, name) or "", verbose=False).input_ids)
+        length = len(tokenizer(getattr(job_input, name) or "", verbose=False).input_ids)
         if suffix == family.t5:
-            reader, most = "T5 (see max_sequence_length)", given.max_sequence_length or limits.max_sequence_length
+            reader, most = "T5 (see max_sequence_length)", job_input.max_sequence_length or limits.max_sequence_length
         else:
             reader, most = "CLIP", tokenizer.model_max_length
         if most and length > most:

@@ -66,5 +66,5 @@ def sibling(pipeline: Any, family: Family, mode: Mode) -> Any:
     """The pipeline of another mode over the very same modules. `from_pipe` would cast them to float32."""
     kind = family.pipeline(mode)
     taken = inspect.signature(kind.__init__).parameters
-    given = dict(pipeline.config) | pipeline.components
-    return kind(**{name: value for name, value in given.items() if name in taken})
+    arguments = dict(pipeline.config) | pipeline.components
+    return kind(**{name: value for name, value in arguments.items() if name in taken})

@@ -14,7 +14,7 @@ from stoker_workers.runner import Runner, Setup, Work
 from stoker_workers.weights import Weights
 
 if TYPE_CHECKING:
-    from stoker_workers.image.painter import Painter
+    from stoker_workers.image.pipeline import ImagePipeline
 
 
 class ImageRunner(Runner):
@@ -26,26 +26,26 @@ class ImageRunner(Runner):
 
     async def load(self) -> ModelFacts:
         # Jobs that share the worker take turns on this thread, an image at a time.
-        self._thread = ThreadPoolExecutor(1, "painter")
-        self._painter = await asyncio.wrap_future(self._thread.submit(load_painter, self.setup, self._weights))
-        limits = ModelLimits.model_validate({"image": self._painter.limits.model_dump()})
-        return ModelFacts(revision=self._painter.revision, limits=limits)
+        self._thread = ThreadPoolExecutor(1, "pipeline")
+        self._image_pipeline = await asyncio.wrap_future(self._thread.submit(load_pipeline, self.setup, self._weights))
+        limits = ModelLimits.model_validate({"image": self._image_pipeline.limits.model_dump()})
+        return ModelFacts(revision=self._image_pipeline.revision, limits=limits)
 
     async def run(self, work: Work) -> Json:
-        return await ImageJob(self._painter, self._thread, work, self.setup.name).run()
+        return await ImageJob(self._image_pipeline, self._thread, work, self.setup.name).run()
 
     async def close(self) -> None:
-        del self._painter
-        # On the painter's thread, so that it comes after a step that is still running.
+        del self._image_pipeline
+        # On the pipeline's thread, so that it comes after a step that is still running.
         await asyncio.wrap_future(self._thread.submit(release))
         self._thread.shutdown()
 
 
-def load_painter(setup: Setup, weights: Weights | None = None) -> "Painter":
+def load_pipeline(setup: Setup, weights: Weights | None = None) -> "ImagePipeline":
     settings = read_settings(setup.config.engine)
     weights = weights or fetch_pipeline(setup.config, settings, setup.say)
     setup.say("importing diffusers")
     # Late, since it is slow: a bad setting or source is reported without that wait.
-    from stoker_workers.image.painter import Painter
+    from stoker_workers.image.pipeline import ImagePipeline
 
-    return Painter(setup, settings, weights)
+    return ImagePipeline(setup, settings, weights)

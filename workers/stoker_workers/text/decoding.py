@@ -5,9 +5,9 @@ from typing import Any
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.generation import GenerationInput
 from stoker_workers.engine.sampling import exact_params
+from stoker_workers.text.detokenizer import ending_tokens
 from stoker_workers.text.model import Prompt, TextModel
 from stoker_workers.text.rules.rows import EXTRA_ARG
-from stoker_workers.text.writer import ending_tokens
 
 _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 _TOKEN_RULES = (
@@ -45,48 +45,50 @@ def _beyond_the_vocabulary(prompt: Prompt, vocab_size: int | None) -> bool:
 
 class Decoding:
     def __init__(
-        self, model: TextModel, given: GenerationInput, prompt: Prompt, structure: str | None, processors: list[str]
+        self, model: TextModel, job_input: GenerationInput, prompt: Prompt, structure: str | None, processors: list[str]
     ) -> None:
-        self._given, self._prompt, self._structure = given, prompt, structure
-        self._endings = list(ending_tokens(given, model.vocabulary))
+        self._input, self._prompt, self._structure = job_input, prompt, structure
+        self._endings = list(ending_tokens(job_input, model.vocabulary))
         self._way_out = [*self._endings, *model.vocabulary.eos, 0][0]
 
         def used(*names: str) -> Json:
-            return {name: getattr(given, name) for name in names if given.uses(name)}
+            return {name: getattr(job_input, name) for name in names if job_input.uses(name)}
 
         ours: Json = {}
         theirs = {
             "temperature": 0,
-            "logit_bias": {int(token): bias for token, bias in given.logit_bias.items()} or None,
+            "logit_bias": {int(token): bias for token, bias in job_input.logit_bias.items()} or None,
         }
-        if given.sampled:
-            draw = {"temperature": max(given.temperature or 1.0, 0.01), **used(*_CUTS)}
-            if given.top_k:
-                draw["top_k"] = min(given.top_k, model.limits.vocab_size or 0)
+        if job_input.sampled:
+            draw = {"temperature": max(job_input.temperature or 1.0, 0.01), **used(*_CUTS)}
+            if job_input.top_k:
+                draw["top_k"] = min(job_input.top_k, model.limits.vocab_size or 0)
             # vLLM applies min_p before top_p, and transformers after it.
             if used(*_OUR_CUTS) or draw.keys() >= {"min_p", "top_p"}:
                 ours, draw = draw | used(*_OUR_CUTS, *_TUNING), {"temperature": 1.0}
             theirs |= draw
-        if given.watermark:
+        if job_input.watermark:
             ours["watermark_key"] = model.watermark_key
         if processors:
-            ours |= {"processors": processors, "extra": dumps(given.extra)}
-        ours |= used("repeat_last_n") | ({} if given.penalize_newline else {"unpenalized": model.vocabulary.newline})
+            ours |= {"processors": processors, "extra": dumps(job_input.extra)}
+        ours |= used("repeat_last_n") | (
+            {} if job_input.penalize_newline else {"unpenalized": model.vocabulary.newline}
+        )
         # vLLM applies its penalties after our rules on a CPU, and before them on a GPU. For the above, that matters.
         penalize_here = ours or (model.has_rules and _beyond_the_vocabulary(prompt, model.limits.vocab_size))
         (ours if penalize_here else theirs).update(used(*_PENALTIES))
         ours |= used(*_TOKEN_RULES)
-        if given.bad_words or given.bad_words_ids:
-            ours["bad_sequences"] = model.vocabulary.bad_sequences(given, model.limits.vocab_size)
+        if job_input.bad_words or job_input.bad_words_ids:
+            ours["bad_sequences"] = model.vocabulary.bad_sequences(job_input, model.limits.vocab_size)
         self._ours, self._theirs = ours, theirs
-        self.reads_output = bool(ours or structure or given.frequency_penalty or given.presence_penalty)
+        self.reads_output = bool(ours or structure or job_input.frequency_penalty or job_input.presence_penalty)
         """Moving earlier output into the prompt would change what comes next."""
 
     def params(self, request_id: str, index: int, replay: list[int], in_prompt: int, **detail: int | None) -> Any:
         """For output `index`, whose earlier tokens are to be replayed, or have been added to the prompt."""
         most = self._prompt.most - in_prompt
         # The engine's seeds are signed 64-bit numbers.
-        seed = {"seed": ((self._given.seed or 0) + index) % 2**63} if self._given.sampled else {}
+        seed = {"seed": ((self._input.seed or 0) + index) % 2**63} if self._input.sampled else {}
         rules = {"request_id": request_id, "most": most, "way_out": self._way_out, "replay": replay}
         return exact_params(
             max_tokens=most,

@@ -10,13 +10,13 @@ from stoker_schemas.events import fold
 from stoker_schemas.generation import GenerationInput
 from stoker_workers.engine.together import together
 from stoker_workers.runner import Work
-from stoker_workers.text.composer import Composer
 from stoker_workers.text.decoding import Decoding
+from stoker_workers.text.deltas import DeltaBuilder
+from stoker_workers.text.detokenizer import Detokenizer, ending_tokens
 from stoker_workers.text.grammars import Grammars
 from stoker_workers.text.model import Prompt, TextModel
 from stoker_workers.text.parsing import Parsers, Parsing
 from stoker_workers.text.plugins import Plugins
-from stoker_workers.text.writer import Writer, ending_tokens
 
 # JSON has no infinity.
 _LEAST_LOGPROB = -9999.0
@@ -32,18 +32,22 @@ class Generator:
     plugins: Plugins
 
     async def run(self, work: Work) -> Json | None:
-        given = work.input
-        assert isinstance(given, GenerationInput)
-        prompt = await self.model.prompt(given, work)
+        job_input = work.input
+        assert isinstance(job_input, GenerationInput)
+        prompt = await self.model.prompt(job_input, work)
         parsing = None
-        if self.parsers and (given.tools or (self.parsers.reasons and given.templated)):
-            parsing = Parsing(self.parsers, given, prompt.ids)
-        return await _Job(self, work, given, prompt, parsing, await self._structure(work, given, parsing)).run()
+        if self.parsers and (job_input.tools or (self.parsers.reasons and job_input.templated)):
+            parsing = Parsing(self.parsers, job_input, prompt.ids)
+        return await _Job(self, work, job_input, prompt, parsing, await self._structure(work, job_input, parsing)).run()
 
-    async def _structure(self, work: Work, given: GenerationInput, parsing: Parsing | None) -> str | None:
+    async def _structure(self, work: Work, job_input: GenerationInput, parsing: Parsing | None) -> str | None:
         forms = {"tools": parsing.form} if parsing and parsing.form else {}
-        if given.structured:
-            forms[f"structured.{given.structured.form}"] = given.structured.as_format()
+        if job_input.structured:
+            answer = job_input.structured.as_format()
+            # For some models the reasoning is part of the structure, since the engine cannot wait for its end.
+            forms[f"structured.{job_input.structured.form}"] = (
+                parsing.frame(answer) if parsing and parsing.frame else answer
+            )
         tags = [await self.grammars.checked(form, option, work.alive) for option, form in forms.items()]
         if len(tags) > 1:
             return await self.grammars.checked(
@@ -57,28 +61,28 @@ class _Job:
         self,
         generator: Generator,
         work: Work,
-        given: GenerationInput,
+        job_input: GenerationInput,
         prompt: Prompt,
         parsing: Parsing | None,
         structure: str | None,
     ) -> None:
         self._model, self._plugins, self._work = generator.model, generator.plugins, work
-        self._given, self._prompt, self._parsing, self._structured = given, prompt, parsing, bool(structure)
-        self._decoding = Decoding(self._model, given, prompt, structure, self._plugins.processors(given.extra))
-        self._ranked = given.uses("best_of")
+        self._input, self._prompt, self._parsing, self._structured = job_input, prompt, parsing, bool(structure)
+        self._decoding = Decoding(self._model, job_input, prompt, structure, self._plugins.processors(job_input.extra))
+        self._ranked = job_input.uses("best_of")
         self._candidates: Json = {}
         """With `best_of`, the result that nobody sees yet."""
-        self._scores = [0.0] * given.sequences
+        self._scores = [0.0] * job_input.sequences
         self._warnings: dict[int, dict[str, str]] = {}
-        self._checkpoint = self._model.adapter_checkpoint(given, work) or None
+        self._checkpoint = self._model.adapter_checkpoint(job_input, work) or None
         self._spellers: dict[int, Callable[[int], str]] = {}
         self._written = 0
-        self._total, self._seed = given.sequences * prompt.most, given.seed if given.sampled else None
+        self._total, self._seed = job_input.sequences * prompt.most, job_input.seed if job_input.sampled else None
 
     async def run(self) -> Json | None:
         earlier = self._earlier_outputs()
         self._written = sum(len(output["token_ids"]) for output in earlier)
-        outputs = [*earlier, *[{"token_ids": []}] * (self._given.sequences - len(earlier))]
+        outputs = [*earlier, *[{"token_ids": []}] * (self._input.sequences - len(earlier))]
         await together([self._write(index, o) for index, o in enumerate(outputs) if not o.get("finish_reason")])
         return self._best() if self._ranked else None
 
@@ -92,28 +96,31 @@ class _Job:
         return list((work.result or {}).get("outputs", []))
 
     async def _write(self, index: int, output: Json) -> None:
-        work, given, model = self._work, self._given, self._model
-        composer, earlier = self._composer(index, output), list(output["token_ids"])
+        work, job_input, model = self._work, self._input, self._model
+        builder, earlier = self._delta_builder(index, output), list(output["token_ids"])
         if earlier:
-            composer.feed(earlier)
-        if given.logprobs is not None:
+            builder.feed(earlier)
+        if job_input.logprobs is not None:
             self._spellers[index] = model.vocabulary.speller(earlier)
-        replays = model.has_rules and (self._decoding.reads_output or given.sampled)
+        replays = model.has_rules and (self._decoding.reads_output or job_input.sampled)
         replay, extension = (earlier, []) if replays else ([], earlier)
         # The prompt's scores are reported with the first token of the first output.
-        scores_prompt = given.prompt_logprobs is not None and not index and not earlier
+        scores_prompt = job_input.prompt_logprobs is not None and not index and not earlier
         request_id, repeats = f"{work.id}-{index}", len(replay)
         params = self._decoding.params(
-            *(request_id, index, replay, len(extension)),
-            logprobs=given.logprobs or 0 if self._ranked else given.logprobs,
-            prompt_logprobs=given.prompt_logprobs if scores_prompt else None,
+            request_id=request_id,
+            index=index,
+            replay=replay,
+            in_prompt=len(extension),
+            logprobs=job_input.logprobs or 0 if self._ranked else job_input.logprobs,
+            prompt_logprobs=job_input.prompt_logprobs if scores_prompt else None,
         )
         prompt = self._prompt.for_engine(work.tenant, extension)
         options = self._parsing.for_engine if self._parsing else {"reasoning_ended": True}
         async with model.engine.request(
-            request_id, prompt, params, lora_request=model.adapter(given), **options
+            request_id, prompt, params, lora_request=model.adapter(job_input), **options
         ) as steps:
-            while not composer.writer.finish_reason:
+            while not builder.detokenizer.finish_reason:
                 answer = steps.get_nowait() or await steps.get()
                 step = answer.outputs[0]
                 if step.finish_reason == "error":
@@ -122,33 +129,35 @@ class _Job:
                 repeats -= skipped
                 if tokens := step.token_ids[skipped:]:
                     more = {"prompt_tokens": self._scored_prompt(answer.prompt_logprobs)} if scores_prompt else None
-                    self._report(composer, composer.feed(tokens), step.logprobs and step.logprobs[skipped:], more)
+                    self._report(builder, builder.feed(tokens), step.logprobs and step.logprobs[skipped:], more)
                     scores_prompt = False
                 else:
                     work.alive()
-                if step.finish_reason and not composer.writer.finish_reason:
+                if step.finish_reason and not builder.detokenizer.finish_reason:
                     raise self._ended_early(step.finish_reason)
 
-    def _composer(self, index: int, output: Json) -> Composer:
-        given, vocabulary, parsing, prompt = self._given, self._model.vocabulary, self._parsing, self._prompt
+    def _delta_builder(self, index: int, output: Json) -> DeltaBuilder:
+        job_input, vocabulary, parsing, prompt = self._input, self._model.vocabulary, self._parsing, self._prompt
         echo = ""
-        if given.echo:
-            as_given = None if given.templated or given.truncate else given.prompt
-            echo = as_given or vocabulary.backend.decode(prompt.ids, given.skip_special_tokens)
+        if job_input.echo:
+            as_given = None if job_input.templated or job_input.truncate else job_input.prompt
+            echo = as_given or vocabulary.backend.decode(prompt.ids, job_input.skip_special_tokens)
         if parsing:
-            given = given.model_copy(update={"skip_special_tokens": parsing.skip_special_tokens})
-        writer = Writer(given, vocabulary, prompt.ids, prompt.most, self._plugins.stopping_rules(given.extra))
+            job_input = job_input.model_copy(update={"skip_special_tokens": parsing.skip_special_tokens})
+        detokenizer = Detokenizer(
+            job_input, vocabulary, prompt.ids, prompt.most, self._plugins.stopping_rules(job_input.extra)
+        )
         splitter = parsing.splitter(output.get("tool_calls", [])) if parsing else None
-        return Composer(index, writer, echo, splitter, self._plugins.output_parsers(given.extra))
+        return DeltaBuilder(index, detokenizer, echo, splitter, self._plugins.output_parsers(job_input.extra))
 
     def _ended_early(self, reason: str) -> Failure:
         if reason == "error" and self._structured:
             why = "The output reached a point where no token fits both the structure and the job's other rules."
-            return refused_option("structured" if self._given.structured else "tools", why)
+            return refused_option("structured" if self._input.structured else "tools", why)
         return Failure(Code.RUNNER_FAILED, f"The engine ended the output early: {reason}.")
 
-    def _report(self, composer: Composer, delta: Json, logprobs: list[Any] | None, more: Json | None) -> None:
-        ids, alternatives = delta["token_ids"], self._given.logprobs
+    def _report(self, builder: DeltaBuilder, delta: Json, logprobs: list[Any] | None, more: Json | None) -> None:
+        ids, alternatives = delta["token_ids"], self._input.logprobs
         if logprobs:
             steps = list(zip(ids, logprobs, strict=False))
             self._scores[delta["index"]] += sum(scores[token].logprob for token, scores in steps)
@@ -158,7 +167,7 @@ class _Job:
                     for token, scores in steps
                 ]
         if delta["finish_reason"]:
-            self._note_flaws(composer, delta)
+            self._note_flaws(builder, delta)
         self._written += len(ids)
         progress = {"done": self._written, "total": self._total, "unit": "tokens"}
         result = {"usage": {"prompt_tokens": len(self._prompt.ids), "output_tokens": self._written}, "seed": self._seed}
@@ -168,16 +177,16 @@ class _Job:
             update = {"progress": progress}
         self._work.report(update, self._checkpoint)
 
-    def _note_flaws(self, composer: Composer, last: Json) -> None:
+    def _note_flaws(self, builder: DeltaBuilder, last: Json) -> None:
         flaws = self._warnings[last["index"]] = {}
-        ended_itself = last["token_ids"][-1] in ending_tokens(self._given, self._model.vocabulary)
-        demanded = self._given.structured or self._given.must_call
-        if (self._structured or composer.has_calls) and not ended_itself:
+        ended_itself = last["token_ids"][-1] in ending_tokens(self._input, self._model.vocabulary)
+        demanded = self._input.structured or self._input.must_call
+        if (self._structured or builder.has_calls) and not ended_itself:
             cause = "its maximum length" if last["finish_reason"] == "length" else "a stop string or rule"
             flaws["structure_cut_short"] = f"An output was ended by {cause}, so its structure may be incomplete."
-        elif self._parsing and demanded and not (composer.has_text or composer.has_calls):
+        elif self._parsing and demanded and not (builder.has_text or builder.has_calls):
             flaws["structure_cut_short"] = "An output ended inside its reasoning, before its structure began."
-        for name, error in composer.parse_errors.items():
+        for name, error in builder.parse_errors.items():
             flaws["output_not_parsed"] = f"Output parser {name!r} refused an output: {error}"
         if not self._ranked:
             self._warn_of(last["index"])
@@ -189,7 +198,7 @@ class _Job:
     def _best(self) -> Json:
         outputs = self._candidates["outputs"]
         best = sorted(range(len(outputs)), key=lambda i: -self._scores[i] / len(outputs[i]["token_ids"]))[
-            : self._given.n
+            : self._input.n
         ]
         for index in best:
             self._warn_of(index)
@@ -198,7 +207,7 @@ class _Job:
     def _scored_prompt(self, logprobs: list[Any] | None) -> list[Json]:
         first, *rest = self._prompt.ids
         steps = zip(rest, (logprobs or [])[1:], strict=True)
-        scored = [self._scored(token, scores, self._given.prompt_logprobs or 0) for token, scores in steps]
+        scored = [self._scored(token, scores, self._input.prompt_logprobs or 0) for token, scores in steps]
         spell = self._model.vocabulary.speller()
         return [token | {"text": spell(token["id"])} for token in [self._token(first, None) | {"top": []}, *scored]]
 

@@ -39,30 +39,30 @@ class TextModel:
     adapters: dict[str, Adapter] = field(default_factory=dict)
     watermark_key: int = WATERMARK_KEY
 
-    def adapter(self, given: TextInput) -> Any:
+    def adapter(self, job_input: TextInput) -> Any:
         """vLLM's `LoRARequest` for the job, or None. `prompt` has refused an unknown name."""
-        return self.adapters[given.adapter].request if given.adapter else None
+        return self.adapters[job_input.adapter].request if job_input.adapter else None
 
-    def adapter_checkpoint(self, given: TextInput, work: Work) -> Json:
+    def adapter_checkpoint(self, job_input: TextInput, work: Work) -> Json:
         """What the job's checkpoints must hold. If an earlier attempt had other weights, the job starts over."""
-        revision = self.adapters[given.adapter].revision if given.adapter else None
+        revision = self.adapters[job_input.adapter].revision if job_input.adapter else None
         if work.result and (work.checkpoint or {}).get("adapter") != revision:
             work.start_over("The adapter has changed, so the job started over.")
         return {"adapter": revision} if revision else {}
 
-    async def prompt(self, given: TextInput, work: Work) -> Prompt:
+    async def prompt(self, job_input: TextInput, work: Work) -> Prompt:
         """Raises `Failure` for anything that must not reach the engine."""
-        given.check(self.limits)
-        ids = await self.vocabulary.prompt_ids(given, work)
-        images = await with_images(self.engine, ids, given.images(), work) if given.images() else {}
+        job_input.check(self.limits)
+        ids = await self.vocabulary.prompt_ids(job_input, work)
+        images = await with_images(self.engine, ids, job_input.images(), work) if job_input.images() else {}
         ids = images.pop("prompt_token_ids", ids)
         spans = [span for spans in images.get("mm_placeholders", {}).values() for span in spans]
         for_images = {at for span in spans for at in range(span.offset, span.offset + span.length)}
         check_known(
             [i for at, i in enumerate(ids) if at not in for_images] if spans else ids,
             self.limits.vocab_size,
-            given.source,
+            job_input.source,
         )
-        given.check_length(len(ids), self.limits)
+        job_input.check_length(len(ids), self.limits)
         assert self.limits.context_length
-        return Prompt(ids, *given.new_token_range(len(ids), self.limits.context_length), images)
+        return Prompt(ids, *job_input.new_token_range(len(ids), self.limits.context_length), images)

@@ -11,7 +11,7 @@ from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import refused_option
 from stoker_schemas.model_config import ModelConfig
-from stoker_workers.text.writer import StoppingRule
+from stoker_workers.text.detokenizer import StoppingRule
 
 
 class Plugins:

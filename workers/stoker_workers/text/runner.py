@@ -56,7 +56,7 @@ class TextRunner(Runner):
         log = prepare(self.setup)
         # These import vLLM, which must wait for `prepare`.
         from stoker_workers.beam import job as beam
-        from stoker_workers.text import framing, processors
+        from stoker_workers.text import generation, processors
 
         # All that can be wrong without the engine comes before it, since it takes the longest.
         plugins, loras = Plugins(config), adapters.fetch_adapters(config, say)
@@ -86,7 +86,7 @@ class TextRunner(Runner):
         self._model = TextModel(engine, vocabulary, limits, installed[0], loras, config.watermark_key)
         self._grammars = Grammars(vocabulary.tokenizer, engine.config.model_config.get_vocab_size())
         self._kinds: dict[str, Any] = {
-            "generation": framing.FramingGenerator(self._model, self._grammars, parsers, plugins).run,
+            "generation": generation.Generator(self._model, self._grammars, parsers, plugins).run,
             "beam": partial(beam.search, self._model),
         }
         return revision

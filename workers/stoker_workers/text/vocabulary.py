@@ -71,18 +71,20 @@ class Vocabulary:
             spell(token)
         return spell
 
-    async def prompt_ids(self, given: TextInput, work: Work) -> list[int]:
-        if given.token_ids:
-            ids = given.token_ids
+    async def prompt_ids(self, job_input: TextInput, work: Work) -> list[int]:
+        if job_input.token_ids:
+            ids = job_input.token_ids
         else:
             text = (
-                await _render(self.template, given, work) if self.template and given.templated else given.prompt or ""
+                await _render(self.template, job_input, work)
+                if self.template and job_input.templated
+                else job_input.prompt or ""
             )
             # A chat template writes the special tokens itself.
-            ids = (await self.encode([text], not given.templated, work))[0].ids
+            ids = (await self.encode([text], not job_input.templated, work))[0].ids
         if not ids:
-            raise refused_option(given.source, "Has no tokens in this model's vocabulary.")
-        return ids[-given.truncate :] if given.truncate else ids
+            raise refused_option(job_input.source, "Has no tokens in this model's vocabulary.")
+        return ids[-job_input.truncate :] if job_input.truncate else ids
 
     async def encode(self, texts: list[str], add_special_tokens: bool, work: Work) -> Any:
         if (repaired := [well_formed(text) for text in texts]) != texts:
@@ -93,19 +95,19 @@ class Vocabulary:
             )
         return self.backend.encode_batch_fast(repaired, add_special_tokens=add_special_tokens)
 
-    def bad_sequences(self, given: TextInput, vocab_size: int | None) -> list[list[int]]:
+    def bad_sequences(self, job_input: TextInput, vocab_size: int | None) -> list[list[int]]:
         """`bad_words_ids`, and the tokens of each of `bad_words` at the start of a text and after a space."""
-        words = [well_formed(word).lstrip() for word in given.bad_words]
+        words = [well_formed(word).lstrip() for word in job_input.bad_words]
         spelled = self.backend.encode_batch_fast([*words, *(f" {word}" for word in words)], add_special_tokens=False)
-        runs = dict.fromkeys(map(tuple, [*given.bad_words_ids, *(encoding.ids for encoding in spelled)]))
-        ends = {(token,) for token in given.eos_token_id or self.eos}
+        runs = dict.fromkeys(map(tuple, [*job_input.bad_words_ids, *(encoding.ids for encoding in spelled)]))
+        ends = {(token,) for token in job_input.eos_token_id or self.eos}
         found = [list(run) for run in runs if run and run not in ends]
         check_known([token for run in found for token in run], vocab_size, "bad_words")
-        if (size := len(found) * max(map(len, found), default=0) * given.sequences) > _MAX_BAD_TOKENS:
+        if (size := len(found) * max(map(len, found), default=0) * job_input.sequences) > _MAX_BAD_TOKENS:
             reason = (
                 f"Their number times the longest one's tokens, for each output, may be {_MAX_BAD_TOKENS} (got {size})."
             )
-            raise refused_option("bad_words" if given.bad_words else "bad_words_ids", reason)
+            raise refused_option("bad_words" if job_input.bad_words else "bad_words_ids", reason)
         return found
 
     def _ends_of_turn(self) -> list[int]:

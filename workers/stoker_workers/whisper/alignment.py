@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker_workers.whisper.drafts import TICK
-from stoker_workers.whisper.sidecar import Sidecar
+from stoker_workers.whisper.segments import TICK
+from stoker_workers.whisper.side_model import SideModel
 
 _SMOOTHING_TICKS = 7
 
 
 def align(
-    sidecar: Sidecar,
+    side_model: SideModel,
     heads: Sequence[tuple[int, int]],
     features: torch.Tensor,
     seconds: float,
@@ -23,9 +23,9 @@ def align(
     text: list[int],
     vocabulary_size: int,
 ) -> tuple[list[float], list[float]]:
-    """When each token of `text` starts and the last one ends, and each one's probability. Runs on the sidecar."""
-    model, encoded = sidecar.model, sidecar.encode(features)
-    tokens = torch.tensor([opening + text], device=sidecar.device)
+    """When each token of `text` starts and the last one ends, and each one's probability. Runs on the side model."""
+    model, encoded = side_model.model, side_model.encode(features)
+    tokens = torch.tensor([opening + text], device=side_model.device)
     attentions = [layer.encoder_attn for layer in model.model.decoder.layers]
     seen: dict[torch.nn.Module, torch.Tensor] = {}
     by_layer = defaultdict(list)

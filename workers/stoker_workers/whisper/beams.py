@@ -6,14 +6,14 @@ import torch
 
 from stoker_workers.whisper.passes import Pass, Written
 from stoker_workers.whisper.rules import NEVER, padded
-from stoker_workers.whisper.sidecar import Sidecar
+from stoker_workers.whisper.side_model import SideModel
 
 
-async def search(sidecar: Sidecar, asked: Pass, width: int) -> Written:
+async def search(side_model: SideModel, asked: Pass, width: int) -> Written:
     """Ends once `width` beams have, and returns the one with the best mean score."""
-    state = _Search(sidecar, asked, width)
+    state = _Search(side_model, asked, width)
     while state.beams and len(state.ended) < width and len(state.beams[0].tokens) < asked.most:
-        await sidecar.run(state.step)
+        await side_model.run(state.step)
         asked.on_step((state.beams or state.ended)[0].tokens[0])
     candidates = [*state.ended, *state.beams][: max(width, len(state.ended))]
     return max(candidates, key=lambda beam: _total(beam) / max(1, len(beam.tokens) - len(asked.rules.header)))
@@ -24,14 +24,14 @@ def _total(beam: Written) -> float:
 
 
 class _Search:
-    def __init__(self, sidecar: Sidecar, asked: Pass, width: int) -> None:
-        self._sidecar, self._asked, self._width = sidecar, asked, width
+    def __init__(self, side_model: SideModel, asked: Pass, width: int) -> None:
+        self._side_model, self._asked, self._width = side_model, asked, width
         self.beams = [Written([], [])]
         self.ended: list[Written] = []
         self._cache: Any = None
 
     def step(self) -> None:
-        device, rules, first = self._sidecar.device, self._asked.rules, self._cache is None
+        device, rules, first = self._side_model.device, self._asked.rules, self._cache is None
         scores = rules.apply(self._logits(), padded([beam.tokens for beam in self.beams], device), first)
         totals = scores + torch.tensor([_total(beam) for beam in self.beams], device=device)[:, None]
         # Each beam can end in one way only, so twice the width leaves enough that go on.
@@ -53,12 +53,12 @@ class _Search:
             self._follow(torch.tensor(parents, device=device))
 
     def _logits(self) -> torch.Tensor:
-        model = self._sidecar.model
+        model = self._side_model.model
         if self._cache is None:
-            self._encoded = self._sidecar.encode(self._asked.features)
+            self._encoded = self._side_model.encode(self._asked.features)
         tokens = [beam.tokens[-1:] or self._asked.prompt for beam in self.beams]
         output = model.model.decoder(
-            input_ids=torch.tensor(tokens, device=self._sidecar.device),
+            input_ids=torch.tensor(tokens, device=self._side_model.device),
             encoder_hidden_states=self._encoded,
             past_key_values=self._cache,
             use_cache=True,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from stoker_workers.whisper.audio import RATE, Samples
-from stoker_workers.whisper.sidecar import Sidecar
+from stoker_workers.whisper.side_model import SideModel
 from stoker_workers.whisper.vad import Detector
 from stoker_workers.whisper.vocabulary import Vocabulary
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @dataclass
 class WhisperModel:
     decoder: "Decoder"
-    sidecar: Sidecar
+    side_model: SideModel
     vocabulary: Vocabulary
     detector: Detector
     extractor: Any

@@ -26,8 +26,8 @@ def extra_args(rules: Rules) -> dict[str, Any]:
 
 def _rules_of(params: Any) -> Rules | None:
     """vLLM's own warm-up requests have none."""
-    given = (params.extra_args or {}).get(_EXTRA_ARG)
-    return _wire.validate_python(given) if given else None
+    encoded = (params.extra_args or {}).get(_EXTRA_ARG)
+    return _wire.validate_python(encoded) if encoded else None
 
 
 def _apply(logits: torch.Tensor, rules: Sequence[Rules | None], written: torch.Tensor, counts: list[int]) -> Any:

@@ -31,7 +31,7 @@ class WhisperRunner(Runner):
         return self._engine.check()
 
     async def close(self) -> None:
-        await asyncio.gather(self._engine.close(), asyncio.to_thread(self._model.sidecar.close))
+        await asyncio.gather(self._engine.close(), asyncio.to_thread(self._model.side_model.close))
 
     @cached_property
     def _weights(self) -> weights.Weights:
@@ -53,7 +53,7 @@ class WhisperRunner(Runner):
         # These import torch and vLLM, which must wait for the environment.
         from transformers import WhisperFeatureExtractor
 
-        from stoker_workers.whisper import decoding, model, processors, sidecar, transcription, vad, vocabulary
+        from stoker_workers.whisper import decoding, model, processors, side_model, transcription, vad, vocabulary
 
         words = vocabulary.Vocabulary(folder, ours)
         assert ours.max_windows
@@ -63,7 +63,7 @@ class WhisperRunner(Runner):
         dtype = self._engine.config.model_config.dtype
         self._model = model.WhisperModel(
             decoding.Decoder(self._engine, words.shape["max_source_positions"]),
-            sidecar.Sidecar(folder, dtype, "cuda" if on_gpu else "cpu", self.setup.memory_gib),
+            side_model.SideModel(folder, dtype, "cuda" if on_gpu else "cpu", self.setup.memory_gib),
             words,
             vad.Detector(),
             WhisperFeatureExtractor.from_pretrained(folder),

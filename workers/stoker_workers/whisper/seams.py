@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stoker_workers.whisper.drafts import Draft, Word
+from stoker_workers.whisper.segments import TimedSegment, Word
 
 REACH = 3.0
 """How far the time of a word may be off, in seconds."""
@@ -13,7 +13,7 @@ _LETTERS_PER_SECOND_APART = 3
 _SAME_MOMENT = 0.25
 
 
-def join(left: list[Draft], right: list[Draft], start: float, end: float) -> list[Draft]:
+def join(left: list[TimedSegment], right: list[TimedSegment], start: float, end: float) -> list[TimedSegment]:
     """Both heard the sound from `start` to `end`. Each is least reliable at its edge, so they meet where they agree."""
     ours, theirs = _words(left), _words(right)
     if not ours or not theirs:
@@ -22,7 +22,7 @@ def join(left: list[Draft], right: list[Draft], start: float, end: float) -> lis
     return _slice(left, 0, kept) + _slice(right, dropped, len(theirs))
 
 
-def _words(drafts: list[Draft]) -> list[Word]:
+def _words(drafts: list[TimedSegment]) -> list[Word]:
     return [word for draft in drafts for word in draft.words]
 
 
@@ -55,7 +55,7 @@ def _letters(word: Word) -> str:
     return "".join(filter(str.isalnum, word.text)).casefold()
 
 
-def _slice(drafts: list[Draft], first: int, last: int) -> list[Draft]:
+def _slice(drafts: list[TimedSegment], first: int, last: int) -> list[TimedSegment]:
     """The drafts, with only the words from `first` up to `last`."""
     kept = []
     for draft in drafts:

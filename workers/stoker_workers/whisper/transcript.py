@@ -8,16 +8,16 @@ from stoker_schemas.codec import Json
 from stoker_schemas.whisper import WhisperInput
 from stoker_workers.runner import Work
 from stoker_workers.whisper import seams
-from stoker_workers.whisper.drafts import Draft
+from stoker_workers.whisper.segments import TimedSegment
 from stoker_workers.whisper.windows import Span
 
 _ROUNDING = 0.001
-_stored_drafts = TypeAdapter(list[Draft])
+_stored_drafts = TypeAdapter(list[TimedSegment])
 
 
 class Transcript:
-    def __init__(self, work: Work, given: WhisperInput) -> None:
-        self._work, self._given = work, given
+    def __init__(self, work: Work, job_input: WhisperInput) -> None:
+        self._work, self._input = work, job_input
         earlier, checkpoint = work.result or {}, work.checkpoint or {}
         self.next_frame: int = checkpoint.get("next_frame", 0)
         # The end of a window that overlaps the next one waits here for it.
@@ -26,7 +26,9 @@ class Transcript:
         self._has_text = bool(earlier.get("text"))
         self._time: float = earlier["segments"][-1]["end"] if earlier.get("segments") else 0.0
 
-    def add(self, drafts: list[Draft], next_frame: int, seam: Span, language: str | None, duration: float) -> None:
+    def add(
+        self, drafts: list[TimedSegment], next_frame: int, seam: Span, language: str | None, duration: float
+    ) -> None:
         """`seam` runs from where the next window may start to where this one ends."""
         done, end = seam
         if self._overlap:
@@ -41,24 +43,24 @@ class Transcript:
         drafts, self._held, self._overlap = self._held, [], None
         self._report(drafts, duration, language, duration)
 
-    def _report(self, drafts: list[Draft], done: float, language: str | None, duration: float) -> None:
+    def _report(self, drafts: list[TimedSegment], done: float, language: str | None, duration: float) -> None:
         duration = round(duration, 3)
         text = "".join(word.text for draft in drafts for word in draft.words)
         segments, words = [], []
         for draft in drafts:
             start = self._advance(draft.start, duration)
-            if self._given.word_timestamps:
+            if self._input.word_timestamps:
                 for word in draft.words:
                     times = {"start": self._advance(word.start, duration), "end": self._advance(word.end, duration)}
                     words.append({"word": word.text.strip(), **times, "probability": round(word.probability, 4)})
             segments.append({"start": start, "end": self._advance(draft.end, duration), **_content(draft)})
         update: Json = {
             "progress": {"done": min(round(done, 3), duration), "total": duration, "unit": "seconds"},
-            "result": {"language": language, "duration": duration, "seed": self._given.seed},
+            "result": {"language": language, "duration": duration, "seed": self._input.seed},
             "text": text if self._has_text else text.lstrip(),
             "segments": segments,
         }
-        if self._given.word_timestamps:
+        if self._input.word_timestamps:
             update["words"] = words
         self._has_text |= bool(drafts)
         held = [asdict(draft) for draft in self._held]
@@ -70,7 +72,7 @@ class Transcript:
         return self._time
 
 
-def _content(draft: Draft) -> Json:
+def _content(draft: TimedSegment) -> Json:
     return {
         "text": "".join(word.text for word in draft.words).strip(),
         "token_ids": [token for word in draft.words for token in word.tokens],

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from stoker_schemas.whisper import WhisperInput
 from stoker_workers.runner import Work
 from stoker_workers.whisper.audio import Recording
-from stoker_workers.whisper.drafts import Draft
-from stoker_workers.whisper.listener import Listener
 from stoker_workers.whisper.model import WhisperModel
+from stoker_workers.whisper.segments import TimedSegment
 from stoker_workers.whisper.transcript import Transcript
+from stoker_workers.whisper.window_decoder import WindowDecoder
 from stoker_workers.whisper.windows import BLOCK, Span, Window, cut
 
 # A lone "Hello?" says little about the language, so it is detected on the fullest of the first few windows.
@@ -24,31 +24,31 @@ _LOOK_AHEAD = 4
 
 
 class _Started(NamedTuple):
-    hearing: asyncio.Task[list[Draft]]
+    hearing: asyncio.Task[list[TimedSegment]]
     next_frame: int
     seam: Span
 
 
 async def transcribe(model: WhisperModel, work: Work) -> None:
-    given = work.input
-    assert isinstance(given, WhisperInput)
-    given.check(model.vocabulary.limits)
+    job_input = work.input
+    assert isinstance(job_input, WhisperInput)
+    job_input.check(model.vocabulary.limits)
     model.jobs += 1
     try:
-        async with work.file(given.file_id) as path:
-            await _Transcription(model, work, given, Recording(path)).run()
+        async with work.file(job_input.file_id) as path:
+            await _Transcription(model, work, job_input, Recording(path)).run()
     finally:
         model.jobs -= 1
 
 
 class _Transcription:
-    def __init__(self, model: WhisperModel, work: Work, given: WhisperInput, recording: Recording) -> None:
-        self._model, self._work, self._given, self._recording = model, work, given, recording
-        language = given.language and model.vocabulary.limits.language_code(given.language)
-        self._listener = Listener(model, work, given, language or (work.result or {}).get("language"))
-        self._transcript = Transcript(work, given)
+    def __init__(self, model: WhisperModel, work: Work, job_input: WhisperInput, recording: Recording) -> None:
+        self._model, self._work, self._input, self._recording = model, work, job_input, recording
+        language = job_input.language and model.vocabulary.limits.language_code(job_input.language)
+        self._window_decoder = WindowDecoder(model, work, job_input, language or (work.result or {}).get("language"))
+        self._transcript = Transcript(work, job_input)
         self._tasks = asyncio.TaskGroup()
-        self._in_flight: set[asyncio.Task[list[Draft]]] = set()
+        self._in_flight: set[asyncio.Task[list[TimedSegment]]] = set()
         self._in_order: asyncio.Queue[_Started | None] = asyncio.Queue(_LOOK_AHEAD * model.max_windows)
 
     async def run(self) -> None:
@@ -57,13 +57,17 @@ class _Transcription:
                 self._tasks.create_task(self._read())
                 while started := await self._in_order.get():
                     drafts, duration = await started.hearing, self._recording.duration
-                    self._transcript.add(drafts, started.next_frame, started.seam, self._listener.language, duration)
+                    self._transcript.add(
+                        drafts, started.next_frame, started.seam, self._window_decoder.language, duration
+                    )
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
             for code, message in list(self._recording.warnings.items()):
                 self._work.warn(code, message)
-        self._transcript.finish(self._listener.language or self._listener.guessed_language, self._recording.duration)
+        self._transcript.finish(
+            self._window_decoder.language or self._window_decoder.guessed_language, self._recording.duration
+        )
 
     async def _read(self) -> None:
         waiting: list[Window] = []
@@ -72,7 +76,7 @@ class _Transcription:
                 waiting.append(window)
                 candidates = sum(len(each.samples) > 0 for each in waiting)
                 enough = window.spoken() >= _TELLING_SECONDS or len(waiting) == _LONGEST_WAIT
-                if self._listener.language or enough or candidates in (0, _CANDIDATES):
+                if self._window_decoder.language or enough or candidates in (0, _CANDIDATES):
                     await self._start_all(waiting)
                     waiting = []
         if waiting:
@@ -82,8 +86,8 @@ class _Transcription:
     async def _start_all(self, windows: list[Window]) -> None:
         fullest = max(windows, key=Window.spoken)
         first = await self._start(fullest)
-        if fullest.speech and not self._listener.language:
-            known = self._tasks.create_task(self._listener.language_known.wait())
+        if fullest.speech and not self._window_decoder.language:
+            known = self._tasks.create_task(self._window_decoder.language_known.wait())
             await asyncio.wait([known, first.hearing], return_when=asyncio.FIRST_COMPLETED)
             known.cancel()
         for window in windows:
@@ -92,7 +96,7 @@ class _Transcription:
     async def _start(self, window: Window) -> _Started:
         while len(self._in_flight) >= self._model.share:
             await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
-        hearing = self._tasks.create_task(self._listener.hear(window))
+        hearing = self._tasks.create_task(self._window_decoder.decode(window))
         self._in_flight.add(hearing)
         hearing.add_done_callback(self._in_flight.discard)
         return _Started(hearing, window.next_frame, (window.next_start, window.end))
@@ -101,7 +105,7 @@ class _Transcription:
         # A resumed job decodes from the start again: seeking is not exact in every format, and this is.
         resumed_at = self._transcript.next_frame
         blocks = self._recording.blocks(BLOCK)
-        windows = cut(blocks, self._model.detector, self._given.vad, resumed_at)
+        windows = cut(blocks, self._model.detector, self._input.vad, resumed_at)
         thread = ThreadPoolExecutor(1, "whisper-reader")
         try:
             while window := await asyncio.wrap_future(thread.submit(next, windows, None)):

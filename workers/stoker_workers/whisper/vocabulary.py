@@ -67,7 +67,7 @@ class Vocabulary:
             context_length=told["max_target_positions"],
             vocab_size=told["vocab_size"],
             languages={
-                code: [name for name, its in TO_LANGUAGE_CODE.items() if its == code]
+                code: [name for name, named in TO_LANGUAGE_CODE.items() if named == code]
                 for code in self.languages or ["en"]
             },
             tasks=list(self._tasks) or ["transcribe"],
@@ -78,13 +78,15 @@ class Vocabulary:
         return str(self._text.decode([token for token in tokens if token < self.end]))
 
     def language_of(self, token: int) -> str:
-        return next((code for code, its in self.languages.items() if its == token), "en")
+        return next((code for code, token_id in self.languages.items() if token_id == token), "en")
 
-    def prompt(self, given: WhisperInput, warn: Callable[[str, str], None]) -> list[int]:
+    def prompt(self, job_input: WhisperInput, warn: Callable[[str, str], None]) -> list[int]:
         """Hints may fill half of the context, and hotwords come first."""
         room = self.shape["max_target_positions"] // 2 - 1
-        hotwords = self._encode(", ".join(given.hotwords) if isinstance(given.hotwords, list) else given.hotwords)
-        earlier = self._encode(given.initial_prompt)
+        hotwords = self._encode(
+            ", ".join(job_input.hotwords) if isinstance(job_input.hotwords, list) else job_input.hotwords
+        )
+        earlier = self._encode(job_input.initial_prompt)
         if (count := len(hotwords) + len(earlier)) > room:
             cut = "the end of hotwords" if len(hotwords) > room else "the start of initial_prompt"
             warn("prompt_truncated", f"The hints have {count} tokens and Whisper reads {room}, so {cut} was dropped.")
@@ -99,21 +101,23 @@ class Vocabulary:
         spoken = (self.languages[language],) if language else tuple(self.languages.values())
         return spoken, (self._tasks[task],), *mode
 
-    def rules(self, given: WhisperInput, language: str | None) -> Rules:
-        latest = given.max_initial_timestamp_index
+    def rules(self, job_input: WhisperInput, language: str | None) -> Rules:
+        latest = job_input.max_initial_timestamp_index
         return Rules(
-            header=self.header(language, given.task, given.return_timestamps),
+            header=self.header(language, job_input.task, job_input.return_timestamps),
             end=self.end,
             no_speech=self._no_speech,
             first_timestamp=self.first_timestamp,
-            timestamps=given.return_timestamps,
+            timestamps=job_input.return_timestamps,
             max_initial_timestamp=self._max_initial_timestamp if latest is None else latest,
-            suppressed=_or_default(given.suppress_tokens, self._suppressed),
-            suppressed_at_first=_or_default(given.begin_suppress_tokens, self._suppressed_at_first),
-            repetition_penalty=given.repetition_penalty,
-            no_repeat_ngram_size=given.no_repeat_ngram_size,
+            suppressed=_or_default(job_input.suppress_tokens, self._suppressed),
+            suppressed_at_first=_or_default(job_input.begin_suppress_tokens, self._suppressed_at_first),
+            repetition_penalty=job_input.repetition_penalty,
+            no_repeat_ngram_size=job_input.no_repeat_ngram_size,
             # Only the job's own: the checkpoint's list bans end-of-text, which would force words out of silence.
-            suppressed_after_first=_or_default(given.begin_suppress_tokens, []) if given.return_timestamps else (),
+            suppressed_after_first=_or_default(job_input.begin_suppress_tokens, [])
+            if job_input.return_timestamps
+            else (),
         )
 
     def _encode(self, text: str | None) -> list[int]:
@@ -127,10 +131,10 @@ class Vocabulary:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    given = json.loads(path.read_bytes()) if path.exists() else {}
-    return {key: value for key, value in given.items() if value is not None}
+    stored = json.loads(path.read_bytes()) if path.exists() else {}
+    return {key: value for key, value in stored.items() if value is not None}
 
 
-def _or_default(given: list[int] | None, default: list[int]) -> tuple[int, ...]:
-    tokens = {CHECKPOINT_LIST} if given is None else set(given)
+def _or_default(requested: list[int] | None, default: list[int]) -> tuple[int, ...]:
+    tokens = {CHECKPOINT_LIST} if requested is None else set(requested)
     return tuple(sorted(tokens.union(default if CHECKPOINT_LIST in tokens else ()) - {CHECKPOINT_LIST}))

@@ -11,9 +11,9 @@ from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.whisper import WhisperInput
 from stoker_workers.runner import Work
 from stoker_workers.whisper import alignment, beams, seams
-from stoker_workers.whisper.drafts import Draft, Phrase, draft, phrases, set_times
 from stoker_workers.whisper.model import WhisperModel
 from stoker_workers.whisper.passes import Pass, Written
+from stoker_workers.whisper.segments import Phrase, TimedSegment, draft, phrases, set_times
 from stoker_workers.whisper.windows import Window
 
 # The thresholds of the Whisper paper.
@@ -27,7 +27,7 @@ _MOST_PASSES = 6
 _MISSED = 5.0
 
 
-class Heard(NamedTuple):
+class DecodedWindow(NamedTuple):
     tokens: list[int]
     """Text and timestamps."""
     complete: bool
@@ -36,27 +36,27 @@ class Heard(NamedTuple):
     scores: dict[str, float]
 
 
-class Listener:
-    def __init__(self, model: WhisperModel, work: Work, given: WhisperInput, language: str | None) -> None:
-        self._model, self._work, self._given, self._vocabulary = model, work, given, model.vocabulary
+class WindowDecoder:
+    def __init__(self, model: WhisperModel, work: Work, job_input: WhisperInput, language: str | None) -> None:
+        self._model, self._work, self._input, self._vocabulary = model, work, job_input, model.vocabulary
         self.language = language
         self.guessed_language: str | None = None
         """From text in which the detector heard no speech, which is too little to hold other windows to."""
         self.language_known = asyncio.Event()
-        self._prompt = model.vocabulary.prompt(given, work.warn)
+        self._prompt = model.vocabulary.prompt(job_input, work.warn)
         context = model.vocabulary.shape["max_target_positions"]
-        self._header_length = len(model.vocabulary.header(language, given.task, given.return_timestamps))
+        self._header_length = len(model.vocabulary.header(language, job_input.task, job_input.return_timestamps))
         room = context - len(self._prompt) - self._header_length
-        if given.max_new_tokens and given.max_new_tokens > room:
-            reason = f"The hints leave room for {room} tokens in a window (got {given.max_new_tokens})."
+        if job_input.max_new_tokens and job_input.max_new_tokens > room:
+            reason = f"The hints leave room for {room} tokens in a window (got {job_input.max_new_tokens})."
             raise refused_option("max_new_tokens", reason, Code.CONTEXT_EXCEEDED)
         # Half of the context cuts a loop short. With timestamps, another pass takes up what is left.
-        self._most = given.max_new_tokens or min(room, context // 2 if given.return_timestamps else room)
-        # With one window each on the sidecar, jobs take turns there.
-        self._sidecar_turn = asyncio.Lock()
+        self._most = job_input.max_new_tokens or min(room, context // 2 if job_input.return_timestamps else room)
+        # With one window each on the side model, jobs take turns there.
+        self._side_model_turn = asyncio.Lock()
 
-    async def hear(self, window: Window) -> list[Draft]:
-        drafts: list[Draft] = []
+    async def decode(self, window: Window) -> list[TimedSegment]:
+        drafts: list[TimedSegment] = []
         part: Window | None = window
         for passes_left in reversed(range(_MOST_PASSES)):
             if part is None or not len(part.samples):
@@ -78,7 +78,7 @@ class Listener:
             )
         return drafts
 
-    async def _with_fallback(self, features: torch.Tensor, window: Window) -> Heard:
+    async def _with_fallback(self, features: torch.Tensor, window: Window) -> DecodedWindow:
         def on_step(first_token: int) -> None:
             self._work.alive()
             if window.speech and not self.language:
@@ -87,25 +87,25 @@ class Listener:
 
         if len(self._prompt) > 1 and window.speech and not self.language:
             # Hints would pull the choice towards their own language.
-            rules = self._vocabulary.rules(self._given, None)
+            rules = self._vocabulary.rules(self._input, None)
             await self._model.decoder.decode(Pass(features, self._prompt[-1:], rules, 1, on_step), 0, 0)
         tries = []
-        for rung, temperature in enumerate(self._given.temperatures):
-            rules = self._vocabulary.rules(self._given, self.language)
+        for rung, temperature in enumerate(self._input.temperatures):
+            rules = self._vocabulary.rules(self._input, self.language)
             asked = Pass(features, self._prompt, rules, self._header_length + self._most, on_step)
-            if temperature == 0 and self._given.num_beams > 1:
-                async with self._sidecar_turn:
-                    written = await beams.search(self._model.sidecar, asked, self._given.num_beams)
+            if temperature == 0 and self._input.num_beams > 1:
+                async with self._side_model_turn:
+                    written = await beams.search(self._model.side_model, asked, self._input.num_beams)
             else:
                 # By the window's place in the file, so that a resumed job draws the same.
-                seed = hash((self._given.seed or 0, round(window.start * 1000), rung))
+                seed = hash((self._input.seed or 0, round(window.start * 1000), rung))
                 written = await self._model.decoder.decode(asked, temperature, seed)
             tries.append(heard := self._judge(written, temperature))
             if _is_silence(heard, window) or _rank(heard) >= (True, _UNLIKELY):
                 return heard
         return max(tries, key=_rank)
 
-    def _judge(self, written: Written, temperature: float) -> Heard:
+    def _judge(self, written: Written, temperature: float) -> DecodedWindow:
         tokens, scores = written.tokens[self._header_length :], written.scores[max(1, self._header_length) :]
         text = self._vocabulary.text(tokens).strip().encode()
         complete = tokens[-1] == self._vocabulary.end
@@ -116,12 +116,12 @@ class Listener:
             "temperature": temperature,
         }
         language = self._vocabulary.language_of(written.tokens[0])
-        return Heard(tokens[:-1] if complete else tokens, complete, language, measures)
+        return DecodedWindow(tokens[:-1] if complete else tokens, complete, language, measures)
 
-    def _unheard(self, heard: Heard, found: list[Phrase], window: Window) -> Window | None:
+    def _unheard(self, heard: DecodedWindow, found: list[Phrase], window: Window) -> Window | None:
         """The rest of a window whose text stops before its speech does. Whisper often leaves a last phrase out."""
         closed = [phrase.end for phrase in found if phrase.end is not None]
-        if not closed or (self._given.max_new_tokens and not heard.complete):
+        if not closed or (self._input.max_new_tokens and not heard.complete):
             return None
         if heard.complete and found[-1].end is None:
             return None
@@ -131,27 +131,31 @@ class Listener:
             return None
         return window.rest(max(closed[-1] - _RUN_UP, (window.start + closed[-1]) / 2))
 
-    async def _drafts(self, found: list[Phrase], heard: Heard, features: torch.Tensor, window: Window) -> list[Draft]:
-        vocabulary, sidecar = self._vocabulary, self._model.sidecar
+    async def _drafts(
+        self, found: list[Phrase], heard: DecodedWindow, features: torch.Tensor, window: Window
+    ) -> list[TimedSegment]:
+        vocabulary, side_model = self._vocabulary, self._model.side_model
         # Over mere noise, Whisper writes dots and notes.
         is_text = str.strip if window.speech else lambda text: any(map(str.isalnum, text))
         found = [phrase for phrase in found if is_text(vocabulary.text(phrase.tokens))]
         drafts = [draft(phrase, vocabulary.text, window, heard.scores) for phrase in found]
-        if drafts and self._given.word_timestamps:
-            header = vocabulary.header(heard.language, self._given.task, timestamps=False)
+        if drafts and self._input.word_timestamps:
+            header = vocabulary.header(heard.language, self._input.task, timestamps=False)
             opening = [vocabulary.start, *(token for (token,) in header)]
             text = [token for phrase in found for token in phrase.tokens]
             sound = vocabulary.alignment_heads, features, window.end - window.start
-            async with self._sidecar_turn:
-                times, chances = await sidecar.run(alignment.align, sidecar, *sound, opening, text, vocabulary.end)
+            async with self._side_model_turn:
+                times, chances = await side_model.run(
+                    alignment.align, side_model, *sound, opening, text, vocabulary.end
+                )
             set_times(drafts, times, chances, vocabulary.text, window)
         return drafts
 
 
-def _rank(heard: Heard) -> tuple[bool, float]:
+def _rank(heard: DecodedWindow) -> tuple[bool, float]:
     return heard.scores["compression_ratio"] <= _LOOPING, heard.scores["avg_logprob"]
 
 
-def _is_silence(heard: Heard, window: Window) -> bool:
+def _is_silence(heard: DecodedWindow, window: Window) -> bool:
     doubtful = heard.scores["avg_logprob"] < _UNLIKELY or not window.speech
     return doubtful and heard.scores["no_speech_prob"] > _NO_SPEECH

@@ -15,13 +15,13 @@ from stoker_workers.engine.memory import cap_gpu, release
 T = TypeVar("T")
 
 
-class Sidecar:
+class SideModel:
     """Loaded by the first job that needs it."""
 
     def __init__(self, folder: Path, dtype: torch.dtype, device: str, most_gib: float | None = None) -> None:
         self._folder, self._dtype, self.device = folder, dtype, torch.device(device)
         self._most_gib = most_gib
-        self._thread = ThreadPoolExecutor(1, "whisper-sidecar")
+        self._thread = ThreadPoolExecutor(1, "whisper-side-model")
 
     @cached_property
     def model(self) -> Any:

@@ -18,7 +18,7 @@ _LARGEST_WEBP = 16_383
 
 
 @dataclass
-class Canvas:
+class Preprocessed:
     size: Size
     """What the pipeline draws. Its inputs have this size too, so it resizes nothing."""
     content: Size
@@ -38,14 +38,14 @@ class Canvas:
         return Image.composite(_resized(drawn, picture.size), picture, mask)
 
 
-def lay_out(given: ImageInput, model: ImageLimits, files: dict[str, Path]) -> Canvas:
+def preprocess(job_input: ImageInput, model: ImageLimits, files: dict[str, Path]) -> Preprocessed:
     if "image_id" not in files:
-        size = given.width or model.width, given.height or model.height
-        return Canvas(size, size)
+        size = job_input.width or model.width, job_input.height or model.height
+        return Preprocessed(size, size)
     picture, warnings = open_picture(files["image_id"], "image_id"), []
-    mask = _read_mask(files["mask_id"], picture.size, given.mask_by_alpha) if "mask_id" in files else None
-    if asked := _asked_size(given, model, picture.size):
-        if given.width and given.height and not _same_shape(asked, picture.size):
+    mask = _read_mask(files["mask_id"], picture.size, job_input.mask_by_alpha) if "mask_id" in files else None
+    if asked := _asked_size(job_input, model, picture.size):
+        if job_input.width and job_input.height and not _same_shape(asked, picture.size):
             warnings.append(f"The picture was stretched from {_text(picture.size)} to {_text(asked)}.")
         picture = _resized(picture, asked)
     content = picture.size
@@ -54,13 +54,13 @@ def lay_out(given: ImageInput, model: ImageLimits, files: dict[str, Path]) -> Ca
         what = "repainted part was" if mask else "image was"
         warnings.append(f"{_text(picture.size)} is too large for this model, so the {what} drawn at {_text(content)}.")
     size = _aligned(content, model)
-    canvas = Canvas(size, content, _padded(_resized(picture, content), size), warnings=warnings)
+    preprocessed = Preprocessed(size, content, _padded(_resized(picture, content), size), warnings=warnings)
     if mask:
-        if given.format == "webp" and max(picture.size) > _LARGEST_WEBP:
+        if job_input.format == "webp" and max(picture.size) > _LARGEST_WEBP:
             raise refused_option("format", f"WebP holds {_LARGEST_WEBP} pixels a side (got {_text(picture.size)}).")
-        canvas.original = picture, _resized_mask(mask, picture.size)
-        canvas.mask = _padded(_resized_mask(mask, content), size)
-    return canvas
+        preprocessed.original = picture, _resized_mask(mask, picture.size)
+        preprocessed.mask = _padded(_resized_mask(mask, content), size)
+    return preprocessed
 
 
 def _read_mask(path: Path, picture: Size, by_alpha: bool) -> Image.Image:
@@ -72,17 +72,17 @@ def _read_mask(path: Path, picture: Size, by_alpha: bool) -> Image.Image:
     return mask
 
 
-def _asked_size(given: ImageInput, model: ImageLimits, picture: Size) -> Size | None:
-    if not (given.width or given.height):
+def _asked_size(job_input: ImageInput, model: ImageLimits, picture: Size) -> Size | None:
+    if not (job_input.width or job_input.height):
         return None
     ratio = picture[0] / picture[1]
     size = (
-        given.width or max(1, round((given.height or 0) * ratio)),
-        given.height or max(1, round((given.width or 0) / ratio)),
+        job_input.width or max(1, round((job_input.height or 0) * ratio)),
+        job_input.height or max(1, round((job_input.width or 0) / ratio)),
     )
     if not _fits(_aligned(size, model), model):
         most = f"This model draws at most {model.max_pixels:,} pixels and {model.max_side} a side"
-        name = "width" if given.width else "height"
+        name = "width" if job_input.width else "height"
         raise refused_option(name, f"{most} (got {_text(size)}, in the picture's shape).", Code.UNSUPPORTED)
     return size
 

@@ -18,7 +18,7 @@ _REPORT_SECONDS = 0.04
 _REPORTED_TOKENS_PER_SECOND = 25_000
 
 
-class Flight:
+class ActiveSearch:
     def __init__(self, leader: Any, search: Search) -> None:
         self.leader, self.search = leader, search
         """The job's own request, which is never scheduled."""

@@ -29,7 +29,7 @@ class Word:
 
 
 @dataclass
-class Draft:
+class TimedSegment:
     start: float
     end: float
     words: list[Word]
@@ -58,14 +58,14 @@ def phrases(tokens: Sequence[int], first_timestamp: int, window: Window) -> list
     return [phrase for phrase in found if phrase.tokens]
 
 
-def draft(phrase: Phrase, decode: Decode, window: Window, scores: dict[str, float]) -> Draft:
+def draft(phrase: Phrase, decode: Decode, window: Window, scores: dict[str, float]) -> TimedSegment:
     start, end = window.tighten(phrase.start, window.end if phrase.end is None else phrase.end)
     words = split_words(phrase.tokens, decode)
     pace, time = (end - start) / max(1, sum(len(word.text) for word in words)), start
     for word in words:
         word.start, word.end = time, time + pace * len(word.text)
         time = word.end
-    return Draft(start, end, words, scores)
+    return TimedSegment(start, end, words, scores)
 
 
 def split_words(tokens: Sequence[int], decode: Decode) -> list[Word]:
@@ -82,7 +82,9 @@ def split_words(tokens: Sequence[int], decode: Decode) -> list[Word]:
     return joined
 
 
-def set_times(drafts: list[Draft], times: list[float], chances: list[float], decode: Decode, window: Window) -> None:
+def set_times(
+    drafts: list[TimedSegment], times: list[float], chances: list[float], decode: Decode, window: Window
+) -> None:
     """Apply an alignment of all the drafts' tokens."""
     at = 0
     for each in drafts:

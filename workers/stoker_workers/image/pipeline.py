@@ -16,9 +16,9 @@ from stoker_schemas.image import MIN_SIDE, ImageInput, ImageLimits, Mode
 from stoker_workers.engine.memory import release_cached
 from stoker_workers.image import loading, memory, sources
 from stoker_workers.image.adapters import Adapters
-from stoker_workers.image.canvas import Canvas
 from stoker_workers.image.families import family_of
 from stoker_workers.image.limits import limits_of, truncations
+from stoker_workers.image.preprocess import Preprocessed
 from stoker_workers.image.previews import Palette, Previewer
 from stoker_workers.image.schedulers import Schedulers
 from stoker_workers.image.settings import ImageSettings
@@ -36,7 +36,7 @@ class Drawn(NamedTuple):
     flagged: bool
 
 
-class Painter:
+class ImagePipeline:
     limits: ImageLimits
 
     def __init__(self, setup: Setup, settings: ImageSettings, weights: Weights) -> None:
@@ -70,31 +70,33 @@ class Painter:
         # Not `release_cached`, since it is this worker that is loading.
         torch.cuda.empty_cache()
 
-    def truncations(self, given: ImageInput) -> list[str]:
-        return list(truncations(self._base, self._family, self.limits, given))
+    def truncations(self, job_input: ImageInput) -> list[str]:
+        return list(truncations(self._base, self._family, self.limits, job_input))
 
-    def options(self, given: ImageInput) -> Json:
+    def options(self, job_input: ImageInput) -> Json:
         """The job's options for the pipeline, with the model's defaults filled in."""
         limits = self.limits
-        options = {name: text for name in limits.prompts if (text := getattr(given, name)) is not None}
-        options["num_inference_steps"] = given.num_inference_steps or limits.num_inference_steps
-        guidance = limits.guidance_scale if given.guidance_scale is None else given.guidance_scale
+        options = {name: text for name in limits.prompts if (text := getattr(job_input, name)) is not None}
+        options["num_inference_steps"] = job_input.num_inference_steps or limits.num_inference_steps
+        guidance = limits.guidance_scale if job_input.guidance_scale is None else job_input.guidance_scale
         options["guidance_scale"] = guidance or 0.0
         if limits.max_sequence_length:
-            options["max_sequence_length"] = given.max_sequence_length or limits.max_sequence_length
-        return options | ({"strength": given.share} if given.image_id else {})
+            options["max_sequence_length"] = job_input.max_sequence_length or limits.max_sequence_length
+        return options | ({"strength": job_input.share} if job_input.image_id else {})
 
-    def draw(self, given: ImageInput, canvas: Canvas, seed: int, on_step: OnStep) -> Drawn:
+    def draw(self, job_input: ImageInput, preprocessed: Preprocessed, seed: int, on_step: OnStep) -> Drawn:
         try:
-            return self._draw_within_memory(given, canvas, seed, on_step)
+            return self._draw_within_memory(job_input, preprocessed, seed, on_step)
         finally:
             release_cached()
 
-    def _draw_within_memory(self, given: ImageInput, canvas: Canvas, seed: int, on_step: OnStep) -> Drawn:
+    def _draw_within_memory(
+        self, job_input: ImageInput, preprocessed: Preprocessed, seed: int, on_step: OnStep
+    ) -> Drawn:
         cap = memory.cpu_capped(self._working_gib) if self._device == "cpu" else None
         try:
             with cap or contextlib.nullcontext():
-                return self._draw(given, canvas, seed, on_step)
+                return self._draw(job_input, preprocessed, seed, on_step)
         except Exception as error:
             if not memory.is_exhaustion(error):
                 if isinstance(error, torch.AcceleratorError):
@@ -104,14 +106,14 @@ class Painter:
         # Only past the handler does the traceback let go of the tensors.
         gc.collect()
         self._tidy()
-        where, (width, height) = "GPU" if self._device == "cuda" else "worker", canvas.size
+        where, (width, height) = "GPU" if self._device == "cuda" else "worker", preprocessed.size
         raise Failure(Code.OUT_OF_MEMORY, f"The {where} has too little memory for {width}x{height}. Ask for less.")
 
-    def _draw(self, given: ImageInput, canvas: Canvas, seed: int, on_step: OnStep) -> Drawn:
-        pipeline, steps = self.pipelines[given.mode], given.steps_to_run(self.limits)
-        self._adapters.use(given.adapter, given.adapter_scale)
-        pipeline.scheduler = self._schedulers.fresh(given.scheduler or self.limits.scheduler)
-        previewer = Previewer(self._palette, self._family, pipeline, canvas.size)
+    def _draw(self, job_input: ImageInput, preprocessed: Preprocessed, seed: int, on_step: OnStep) -> Drawn:
+        pipeline, steps = self.pipelines[job_input.mode], job_input.steps_to_run(self.limits)
+        self._adapters.use(job_input.adapter, job_input.adapter_scale)
+        pipeline.scheduler = self._schedulers.fresh(job_input.scheduler or self.limits.scheduler)
+        previewer = Previewer(self._palette, self._family, pipeline, preprocessed.size)
 
         def after_pass(_: Any, index: int, __: Any, tensors: Json) -> Json:
             # Some schedulers make more passes than steps.
@@ -124,10 +126,12 @@ class Painter:
             on_step(done, previewer.data_url)
             return {}
 
-        options = self.options(given)
-        if self._family.flow or given.mode != "image_to_image":
-            options["width"], options["height"] = canvas.size
-        options |= {name: one for name, one in [("image", canvas.picture), ("mask_image", canvas.mask)] if one}
+        options = self.options(job_input)
+        if self._family.flow or job_input.mode != "image_to_image":
+            options["width"], options["height"] = preprocessed.size
+        options |= {
+            name: one for name, one in [("image", preprocessed.picture), ("mask_image", preprocessed.mask)] if one
+        }
         # Noise drawn on the CPU is the same on every device. SD3 and Flux give their schedulers no generator.
         torch.manual_seed(seed)
         output = pipeline(**options, generator=torch.Generator().manual_seed(seed), callback_on_step_end=after_pass)
@@ -143,11 +147,11 @@ class Painter:
 
     def _warm_up(self) -> None:
         """At full size where kernels are chosen or compiled for it. On a CPU that would only take minutes."""
-        limits, given = self.limits, {"prompt": "", "num_inference_steps": 2}
+        limits, job_input = self.limits, {"prompt": "", "num_inference_steps": 2}
         full = self._device == "cuda" or self._settings.compile
         size = (limits.width, limits.height) if full else (MIN_SIDE, MIN_SIDE)
-        canvas = Canvas(size, size)
+        preprocessed = Preprocessed(size, size)
         if "text_to_image" not in limits.modes:
-            given |= {"image_id": "blank", "mask_id": "blank"}
-            canvas.picture, canvas.mask = Image.new("RGB", size), Image.new("L", size, 255)
-        self._draw(ImageInput.model_validate(given), canvas, 0, lambda *_: None)
+            job_input |= {"image_id": "blank", "mask_id": "blank"}
+            preprocessed.picture, preprocessed.mask = Image.new("RGB", size), Image.new("L", size, 255)
+        self._draw(ImageInput.model_validate(job_input), preprocessed, 0, lambda *_: None)

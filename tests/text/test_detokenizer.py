@@ -11,8 +11,8 @@ from tokenizers import Tokenizer, decoders, models
 from stoker_schemas.errors import Failure
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.generation import GenerationInput
+from stoker_workers.text.detokenizer import Detokenizer
 from stoker_workers.text.model import TextModel
-from stoker_workers.text.writer import Writer
 
 pytestmark = pytest.mark.slow
 
@@ -24,9 +24,9 @@ def encode(vocabulary, text):
 
 
 def write(vocabulary, tokens, most=1000, prompt=(81,), **options):
-    """The writer, and what it gave out for each token."""
-    writer = Writer(GenerationInput(prompt="a", **options), vocabulary, prompt, most)
-    return writer, [writer.feed([token])[0] for token in tokens]
+    """The detokenizer, and what it gave out for each token."""
+    detokenizer = Detokenizer(GenerationInput(prompt="a", **options), vocabulary, prompt, most)
+    return detokenizer, [detokenizer.feed([token])[0] for token in tokens]
 
 
 @pytest.mark.parametrize("text", ["owl 🦉!", "👩‍👩‍👧 日本語", "a\0b", "\ufffd x"])
@@ -36,8 +36,8 @@ def test_a_character_is_never_split(vocabulary, text):
 
 
 def test_a_character_that_the_limit_cuts_shows_as_a_replacement(vocabulary):
-    writer, pieces = write(vocabulary, encode(vocabulary, "a🦉"), most=3)
-    assert ("".join(pieces), writer.finish_reason, writer.written) == ("a\ufffd", "length", 3)
+    detokenizer, pieces = write(vocabulary, encode(vocabulary, "a🦉"), most=3)
+    assert ("".join(pieces), detokenizer.finish_reason, detokenizer.written) == ("a\ufffd", "length", 3)
 
 
 @given(st.lists(st.integers(3, 400) | st.integers(3, 49_151), min_size=1, max_size=20))
@@ -50,14 +50,14 @@ def test_a_stop_string_cuts_the_same_however_the_tokens_arrive(vocabulary, text,
     tokens = encode(vocabulary, text)
     before, found, _ = text.partition(stop)
     expected = before + (found if include_stop else "")
-    writer, pieces = write(vocabulary, tokens, len(tokens), stop=stop, include_stop=include_stop)
-    assert ("".join(pieces), writer.finish_reason) == (expected, "stop" if found else "length")
+    detokenizer, pieces = write(vocabulary, tokens, len(tokens), stop=stop, include_stop=include_stop)
+    assert ("".join(pieces), detokenizer.finish_reason) == (expected, "stop" if found else "length")
 
     cut = data.draw(st.integers(0, len(tokens)))
     resumed, _ = write(vocabulary, [], len(tokens), stop=stop, include_stop=include_stop)
     assert resumed.feed(tokens[:cut])[0] == "".join(pieces[:cut])
     assert resumed.feed(tokens[cut:])[0] == "".join(pieces[cut:])
-    assert resumed.written == writer.written
+    assert resumed.written == detokenizer.written
 
 
 def test_the_start_of_a_stop_string_is_held_back_until_it_is_not_one(vocabulary):
@@ -77,8 +77,8 @@ def test_the_start_of_a_stop_string_is_held_back_until_it_is_not_one(vocabulary)
     ],
 )
 def test_tokens_that_end_the_output(vocabulary, options, text, count, reason):
-    writer, _ = write(vocabulary, [], **options)
-    assert (*writer.feed([81, START, EOS, 82, 83]), writer.finish_reason) == (text, count, reason)
+    detokenizer, _ = write(vocabulary, [], **options)
+    assert (*detokenizer.feed([81, START, EOS, 82, 83]), detokenizer.finish_reason) == (text, count, reason)
 
 
 def test_a_sentencepiece_output_keeps_its_first_space():

@@ -12,7 +12,7 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
 from stoker_schemas.image import ImageInput
 from stoker_schemas.model_config import ModelConfig
-from stoker_workers.image.canvas import Canvas
+from stoker_workers.image.preprocess import Preprocessed
 from stoker_workers.image.runner import ImageRunner
 from stoker_workers.runner import Setup
 from tests.image.drawing import FAMILIES, directly, patch, pixels, reference, scene
@@ -22,26 +22,26 @@ pytestmark = pytest.mark.model
 MODES = [{}, {"image_id": "a", "strength": 0.7}, {"image_id": "a", "mask_id": "b"}]
 
 
-def draw(painter, on_step=lambda *_: None, size=(64, 64), **options):
+def draw(image_pipeline, on_step=lambda *_: None, size=(64, 64), **options):
     given = ImageInput(prompt="a lighthouse", **options)
-    given.check_against(painter.limits)
-    canvas = Canvas(size, size, given.image_id and scene(*size), given.mask_id and patch(*size))
-    return pixels(painter.draw(given, canvas, 1, on_step).picture)
+    given.check_against(image_pipeline.limits)
+    preprocessed = Preprocessed(size, size, given.image_id and scene(*size), given.mask_id and patch(*size))
+    return pixels(image_pipeline.draw(given, preprocessed, 1, on_step).picture)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_scheduler_works_in_every_mode_and_counts_each_step_once(load, family):
-    painter, seen = load(family), {}
-    for scheduler in painter.limits.schedulers:
+    image_pipeline, seen = load(family), {}
+    for scheduler in image_pipeline.limits.schedulers:
         for mode in MODES:
             steps = []
             options = {"scheduler": scheduler, "num_inference_steps": 4} | mode
-            drawn = draw(painter, lambda done, preview, steps=steps: steps.append((done, preview())), **options)
-            planned = ImageInput(prompt="", **options).steps_to_run(painter.limits)
+            drawn = draw(image_pipeline, lambda done, preview, steps=steps: steps.append((done, preview())), **options)
+            planned = ImageInput(prompt="", **options).steps_to_run(image_pipeline.limits)
             counts = [done for done, _ in steps]
             assert sorted(set(counts) - {0}) == list(range(1, planned + 1)), options
             assert counts.count(planned) == 1, options
-        assert np.array_equal(drawn, draw(painter, **options)), options
+        assert np.array_equal(drawn, draw(image_pipeline, **options)), options
         seen[scheduler] = drawn.tobytes()
     del seen["default"]
     assert len(set(seen.values())) == len(seen)
@@ -50,12 +50,12 @@ def test_every_scheduler_works_in_every_mode_and_counts_each_step_once(load, fam
 def test_the_modes_share_one_copy_of_the_weights_and_keep_their_precision(load):
     import torch
 
-    painter = load("sdxl", dtype="bfloat16")
+    image_pipeline = load("sdxl", dtype="bfloat16")
     for mode in MODES:
-        assert draw(painter, num_inference_steps=2, **mode).std() > 1
+        assert draw(image_pipeline, num_inference_steps=2, **mode).std() > 1
     first, *others = (
         [weight for part in pipeline.components.values() if hasattr(part, "parameters") for weight in part.parameters()]
-        for pipeline in painter.pipelines.values()
+        for pipeline in image_pipeline.pipelines.values()
     )
     assert [set(map(id, weights)) for weights in others] == [set(map(id, first))] * 2
     assert {weight.dtype for weight in first} == {torch.bfloat16}
@@ -64,17 +64,17 @@ def test_the_modes_share_one_copy_of_the_weights_and_keep_their_precision(load):
 def test_a_failure_while_the_vae_is_upcast_does_not_change_later_images(load):
     import torch
 
-    painter = load("sdxl", dtype="float16")
-    before = draw(painter, num_inference_steps=2)
+    image_pipeline = load("sdxl", dtype="float16")
+    before = draw(image_pipeline, num_inference_steps=2)
 
     def too_much(*_):
         torch.empty(2**50)
 
-    hook = painter.pipelines["text_to_image"].vae.decoder.register_forward_pre_hook(too_much)
+    hook = image_pipeline.pipelines["text_to_image"].vae.decoder.register_forward_pre_hook(too_much)
     with pytest.raises(Failure, match="too little memory"):
-        draw(painter, num_inference_steps=2)
+        draw(image_pipeline, num_inference_steps=2)
     hook.remove()
-    assert np.array_equal(draw(painter, num_inference_steps=2), before)
+    assert np.array_equal(draw(image_pipeline, num_inference_steps=2), before)
 
 
 @pytest.mark.parametrize("offload", ["model", "sequential"])
@@ -83,8 +83,8 @@ def test_offloading_hooks_serve_every_mode_and_adapter(load, monkeypatch, offloa
     import accelerate
     import diffusers
 
-    def drawings(painter):
-        return [draw(painter, num_inference_steps=2, **options) for options in [*MODES, {"adapter": "oil v1.0"}]]
+    def drawings(image_pipeline):
+        return [draw(image_pipeline, num_inference_steps=2, **options) for options in [*MODES, {"adapter": "oil v1.0"}]]
 
     expected, method = drawings(load("sd", loras=["oil"], device="cpu")), f"enable_{offload}_cpu_offload"
     enable = functools.partialmethod(getattr(diffusers.DiffusionPipeline, method), device="cpu")
@@ -93,9 +93,9 @@ def test_offloading_hooks_serve_every_mode_and_adapter(load, monkeypatch, offloa
     hook_up = accelerate.cpu_offload
     monkeypatch.setattr(accelerate, "cpu_offload", lambda model, _, **options: hook_up(model, "cpu", **options))
     monkeypatch.setattr("stoker_workers.image.loading.choose_device", lambda _: "cpu")
-    painter = load("sd", loras=["oil"], offload=offload)
-    assert np.array_equal(drawings(painter), expected)
-    assert hasattr(painter.pipelines["inpainting"].unet, "_hf_hook")
+    image_pipeline = load("sd", loras=["oil"], offload=offload)
+    assert np.array_equal(drawings(image_pipeline), expected)
+    assert hasattr(image_pipeline.pipelines["inpainting"].unet, "_hf_hook")
 
 
 def test_a_compiled_denoiser_serves_every_mode(load):
@@ -117,37 +117,37 @@ def test_a_compiled_denoiser_serves_every_mode(load):
 
 
 def test_an_overflow_is_an_error_and_not_a_black_image(load):
-    painter = load("sd")
-    painter.pipelines["text_to_image"].unet.conv_out.bias.data.fill_(float("inf"))
+    image_pipeline = load("sd")
+    image_pipeline.pipelines["text_to_image"].unet.conv_out.bias.data.fill_(float("inf"))
     with pytest.raises(Failure, match="overflowed"):
-        draw(painter, lambda _, preview: preview(), num_inference_steps=2)
+        draw(image_pipeline, lambda _, preview: preview(), num_inference_steps=2)
 
 
 def test_a_consistency_model_draws_what_its_own_pipeline_draws(load, checkpoint):
     import diffusers
 
     pipeline = diffusers.LatentConsistencyModelPipeline.from_pretrained(checkpoint("lcm"), safety_checker=None)
-    painter = load("lcm", safety_checker=False)
-    assert np.array_equal(draw(painter), directly(pipeline, 1, prompt="a lighthouse"))
-    assert all(draw(painter, **mode).std() > 1 for mode in MODES)
+    image_pipeline = load("lcm", safety_checker=False)
+    assert np.array_equal(draw(image_pipeline), directly(pipeline, 1, prompt="a lighthouse"))
+    assert all(draw(image_pipeline, **mode).std() > 1 for mode in MODES)
 
 
 def test_an_inpainting_checkpoint_only_inpaints(load, checkpoint):
-    painter, pipeline = load("sd_inpainting"), reference(checkpoint("sd_inpainting"), "sd", "Inpaint")
+    image_pipeline, pipeline = load("sd_inpainting"), reference(checkpoint("sd_inpainting"), "sd", "Inpaint")
     options = {"prompt": "a lighthouse", "image": scene(64, 64), "mask_image": patch(64, 64), "num_inference_steps": 3}
-    assert np.array_equal(draw(painter, num_inference_steps=3, **MODES[2]), directly(pipeline, 1, **options))
+    assert np.array_equal(draw(image_pipeline, num_inference_steps=3, **MODES[2]), directly(pipeline, 1, **options))
     with pytest.raises(Failure, match="only inpaints"):
-        draw(painter)
+        draw(image_pipeline)
 
 
 @pytest.mark.parametrize(
     ("name", "option"), [("flux_schnell", {"guidance_scale": 3.5}), ("sd3_without_t5", {"prompt_3": "x"})]
 )
 def test_a_lighter_variant_draws_and_refuses_what_it_lacks(load, name, option):
-    painter = load(name)
-    assert all(draw(painter, num_inference_steps=2, **mode).std() > 1 for mode in MODES)
+    image_pipeline = load(name)
+    assert all(draw(image_pipeline, num_inference_steps=2, **mode).std() > 1 for mode in MODES)
     with pytest.raises(Failure) as refused:
-        draw(painter, **option)
+        draw(image_pipeline, **option)
     assert refused.value.param == f"input.{min(option)}"
 
 
@@ -187,9 +187,15 @@ def test_a_wrong_folder_or_adapter_is_explained(load, checkpoint, tmp_path):
 
 
 def test_previews_are_small_and_never_run_the_vae(load):
-    painter, decodes, previews = load("sd", max_pixels=2048 * 64), [], []
-    painter.pipelines["text_to_image"].vae.decoder.register_forward_hook(lambda *_: decodes.append(1))
-    draw(painter, lambda _, preview: previews.append(preview()), (2048, 64), num_inference_steps=3, scheduler="euler")
+    image_pipeline, decodes, previews = load("sd", max_pixels=2048 * 64), [], []
+    image_pipeline.pipelines["text_to_image"].vae.decoder.register_forward_hook(lambda *_: decodes.append(1))
+    draw(
+        image_pipeline,
+        lambda _, preview: previews.append(preview()),
+        (2048, 64),
+        num_inference_steps=3,
+        scheduler="euler",
+    )
     assert (len(decodes), len(previews)) == (1, 3)
     assert max(map(len, previews)) < 4000
 
@@ -197,7 +203,7 @@ def test_previews_are_small_and_never_run_the_vae(load):
 async def test_a_closed_runner_lets_go_of_its_weights(image_model):
     runner = ImageRunner(Setup("sd", ModelConfig(**image_model("sd")), lambda _: None))
     await runner.load()
-    denoiser = weakref.ref(runner._painter.pipelines["text_to_image"].unet)
+    denoiser = weakref.ref(runner._image_pipeline.pipelines["text_to_image"].unet)
     # Until this task yields, the loop holds the future that delivered the weights.
     await asyncio.sleep(0)
     gc.freeze()
