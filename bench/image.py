@@ -10,8 +10,8 @@ import torch
 import transformers
 
 from bench.common import deployment, verdict
-from tests.image import pipelines
-from tests.image.drawing import pixels
+from tests.workers.image import pipelines
+from tests.workers.image.drawing import pixels
 
 ROUNDS, SEED, LEAST_SECONDS = 7, 1, 10
 OPTIONS = {"prompt": "a lighthouse at dusk", "width": 512, "height": 512}

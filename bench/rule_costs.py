@@ -2,8 +2,8 @@
 
 import argparse
 
-from tests.text.device_watch import MIB
-from tests.text.test_rule_costs import QWEN, RULES, step, together
+from tests.workers.text.device_watch import MIB
+from tests.workers.text.test_rule_costs import QWEN, RULES, step, together
 
 
 def main(rows, vocab_size, length):

@@ -5,7 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.text.support")
+pytest.register_assert_rewrite("tests.support", "tests.workers.text.support")
 
 from stoker_schemas.config import Settings  # noqa: E402
 from stoker_store.redis.tickets import celery_app  # noqa: E402
@@ -30,7 +30,9 @@ def pytest_collection_modifyitems(items):
     """`make test` runs two processes. Tests that share an engine or a cluster go to the same one."""
     cluster_of = {item.path: name for name in _SHARED_CLUSTERS for item in items if name in item.fixturenames}
     for item in items:
-        folder = "api" if item.path.is_relative_to(_API_TESTS) else item.path.parent.name
+        folder = item.path.parent.name
+        if item.path.is_relative_to(_API_TESTS) and folder != "console":
+            folder = "api"
         own = item.path.stem if folder in ("beam", "cli", "faults", "text") else ""
         item.add_marker(pytest.mark.xdist_group(cluster_of.get(item.path, folder + own)))
 

@@ -63,7 +63,7 @@ def whisper(folder):
 
 
 def image(folder):
-    from tests.image import pipelines
+    from tests.workers.image import pipelines
 
     torch.manual_seed(0)
     pipelines.sd(sample_size=16).save_pretrained(folder)

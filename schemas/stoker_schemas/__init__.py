@@ -1,4 +1,15 @@
-"""What Stoker's processes and clients agree on: jobs, events, errors and config."""
+"""What Stoker's processes and clients agree on. The package is flat, so that its import paths never change.
+
+Foundations      base, codec, docstrings, errors
+Jobs             jobs, requests, events, batches, files
+Declaring kinds  declarations, inputs, progress, outputs, facts; `kinds` collects them
+Text kinds       generation, beam, text, deltas, prompts, tools, structured, json_schemas, tokenize,
+                 chat_template, conversations
+Other kinds      whisper, whisper_config, transcripts; image; embed; custom, input_schema, places
+Operating        access, fleet
+Settings         config, model_config, config_loader, default_models, hardware, nvml
+Dialects         openai, tgi
+"""
 
 from importlib.metadata import version
 

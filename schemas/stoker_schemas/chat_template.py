@@ -5,26 +5,23 @@ and a job's conversation is rewritten into the shapes that it showed. What is st
 """
 
 import functools
-import hashlib
 import itertools
 import json
 import re
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NamedTuple, NoReturn, TypeVar
-
-from pydantic import BaseModel
+from typing import Any, NoReturn
 
 from stoker_schemas.base import Answer
 from stoker_schemas.codec import Json
+from stoker_schemas.conversations import Traits, changed, described, rewritten, with_call_ids
 from stoker_schemas.errors import refused_option
-from stoker_schemas.prompts import Message, Part, PromptInput, arguments_in
+from stoker_schemas.prompts import Message, Part, PromptInput
 from stoker_schemas.tools import (
     EarlierFunctionCall,
     EarlierToolCall,
     Function,
     Tool,
-    call_as_text,
     tools_as_text,
 )
 
@@ -32,9 +29,6 @@ from stoker_schemas.tools import (
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _END_OF_MESSAGE = "STOKER_GOES_ON_FROM_HERE"
 _MARK = re.compile(r"STOKER_\d+_(?:TEXT|CALL)_\d+_")
-_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
-
-_Model = TypeVar("_Model", bound=BaseModel)
 
 SAMPLE_TOOL = Tool(
     function=Function(
@@ -43,22 +37,6 @@ SAMPLE_TOOL = Tool(
         parameters={"type": "object", "properties": {"a": {"type": "string", "description": "b"}}, "required": ["a"]},
     )
 )
-
-
-class Traits(NamedTuple):
-    """What a template shows when it is given it."""
-
-    developer_role: bool = True
-    system_role: bool = True
-    later_system_messages: bool = True
-    repeated_roles: bool = True
-    calls: bool = True
-    any_call_ids: bool = True
-    parallel_calls: bool = True
-    text_beside_calls: bool = True
-    text_before_calls: bool = True
-    text_and_reasoning_beside_calls: bool = True
-    undescribed_tools: bool = True
 
 
 class ChatTemplate(Answer):
@@ -113,8 +91,8 @@ class ChatTemplate(Answer):
             messages = [Message(role="system", content=tools_as_text(tools)), *messages]
             tools, traits = [], traits._replace(calls=False)
         if not traits.undescribed_tools:
-            tools = [_described(tool) for tool in tools]
-        messages = _rewritten(messages, traits)
+            tools = [described(tool) for tool in tools]
+        messages = rewritten(messages, traits)
         return self.fill(messages, tools, request.chat_template_kwargs, request.continue_final_message)
 
     def _check_nothing_is_left_out(
@@ -195,7 +173,7 @@ def _traits(source: str, with_tools: str | None, tokens: tuple[tuple[str, str], 
     if not shows(sample("user")):
         # It needs something that only a job can give, such as a variable.
         return Traits()
-    long_ids = _with_call_ids(sample("user", "call", "tool"), lambda call_id: f"call_{call_id}")
+    long_ids = with_call_ids(sample("user", "call", "tool"), lambda call_id: f"call_{call_id}")
     return Traits(
         # Many templates print any role, though their model has never seen this one.
         developer_role="developer" in source and shows(sample("system", "developer", "user")),
@@ -227,140 +205,10 @@ def _marked(messages: list[Message]) -> tuple[list[Message], dict[str, int]]:
         if isinstance(message.content, str):
             content = message.content and mark(message.content, index, "TEXT")
         else:
-            content = [_copy(p, text=mark(p.text, index, "TEXT")) if p.text else p for p in message.content]
+            content = [changed(p, text=mark(p.text, index, "TEXT")) if p.text else p for p in message.content]
         calls = [
-            _copy(call, function=_copy(call.function, name=mark(call.function.name, index, "CALL")))
+            changed(call, function=changed(call.function, name=mark(call.function.name, index, "CALL")))
             for call in message.tool_calls or []
         ]
-        marked.append(_copy(message, content=content, tool_calls=calls or None))
+        marked.append(changed(message, content=content, tool_calls=calls or None))
     return marked, marks
-
-
-def _rewritten(messages: list[Message], traits: Traits) -> list[Message]:
-    if not traits.developer_role:
-        messages = [_copy(m, role="system") if m.role == "developer" else m for m in messages]
-    if any(message.tool_calls or message.role == "tool" for message in messages):
-        messages = _calls_rewritten(messages, traits) if traits.calls else _calls_in_text(messages)
-    if not (traits.system_role and traits.later_system_messages):
-        messages = _one_system_message(messages, traits.system_role)
-    if not traits.repeated_roles:
-        messages = _repeated_roles_joined(messages)
-    return messages
-
-
-def _one_system_message(messages: list[Message], has_system_role: bool) -> list[Message]:
-    """All instructions come first: as a system message, or else at the start of the user's first."""
-    instructions = [message for message in messages if message.role in ("system", "developer")]
-    others = [message for message in messages if message.role not in ("system", "developer")]
-    if not instructions:
-        return messages
-    if has_system_role and others:
-        return [_joined(instructions, instructions[0].role), *others]
-    opening = others[:1] if others and others[0].role == "user" else []
-    return [_joined([*instructions, *opening], "user"), *others[len(opening) :]]
-
-
-def _repeated_roles_joined(messages: list[Message]) -> list[Message]:
-    joined = []
-    for (role, has_calls), run in itertools.groupby(messages, lambda message: (message.role, bool(message.tool_calls))):
-        if role in ("user", "assistant") and not has_calls:
-            joined.append(_joined(list(run), role))
-        else:
-            joined.extend(run)
-    return joined
-
-
-def _calls_in_text(messages: list[Message]) -> list[Message]:
-    rewritten = []
-    names: dict[str | None, str] = {}
-    for message in _with_call_ids(messages, str):
-        if message.tool_calls:
-            names = {call.id: call.function.name for call in message.tool_calls}
-            functions = [call.function for call in message.tool_calls]
-            lines = [call_as_text(function.name, arguments_in(function.arguments) or {}) for function in functions]
-            message = _joined([message, Message(role="assistant", content="\n".join(lines))], "assistant")
-        elif message.role == "tool":
-            name = message.name or names.get(message.tool_call_id, "the function")
-            message = _joined([Message(role="user", content=f"Result of {name}:"), message], "user", "\n")
-        rewritten.append(message)
-    return rewritten
-
-
-def _calls_rewritten(messages: list[Message], traits: Traits) -> list[Message]:
-    if not traits.any_call_ids:
-        messages = _with_call_ids(messages, _short_id)
-    if not traits.parallel_calls:
-        messages = _one_call_at_a_time(_with_call_ids(messages, str))
-    rewritten = []
-    for message in messages:
-        if message.tool_calls and message.text:
-            if not traits.text_beside_calls:
-                if traits.text_before_calls:
-                    rewritten.append(_copy(message, tool_calls=None))
-                message = _copy(message, content="")
-            elif message.reasoning and not traits.text_and_reasoning_beside_calls:
-                message = _copy(message, content=f"{message.reasoning}\n\n{message.text}", reasoning=None)
-        rewritten.append(message)
-    return rewritten
-
-
-def _one_call_at_a_time(messages: list[Message]) -> list[Message]:
-    """Each call becomes a message of its own, followed by its result."""
-    turns: list[tuple[Message, list[Message]]] = []
-    for message in messages:
-        if message.role == "tool" and turns and turns[-1][0].tool_calls:
-            turns[-1][1].append(message)
-        else:
-            turns.append((message, []))
-    rewritten = []
-    for message, results in turns:
-        if not message.tool_calls:
-            rewritten.append(message)
-        unplaced: dict[str | None, list[Message]] = {}
-        for result in results:
-            unplaced.setdefault(result.tool_call_id, []).append(result)
-        for call in message.tool_calls or []:
-            rewritten += [_copy(message, tool_calls=[call]), *unplaced.pop(call.id, [])]
-            message = _copy(message, content="", reasoning=None)
-        rewritten += itertools.chain.from_iterable(unplaced.values())
-    return rewritten
-
-
-def _with_call_ids(messages: list[Message], convert: Callable[[str], str]) -> list[Message]:
-    """Gives every call and result an id. Results without one answer the calls in order."""
-    rewritten = []
-    unanswered = iter(list[str]())
-    for index, message in enumerate(messages):
-        if message.tool_calls:
-            ids = [call.id or f"call_{index}_{place}" for place, call in enumerate(message.tool_calls)]
-            calls = [_copy(call, id=convert(call_id)) for call, call_id in zip(message.tool_calls, ids, strict=True)]
-            message, unanswered = _copy(message, tool_calls=calls), iter(ids)
-        elif message.role == "tool":
-            in_order = next(unanswered, f"call_{index}")
-            message = _copy(message, tool_call_id=convert(message.tool_call_id or in_order))
-        rewritten.append(message)
-    return rewritten
-
-
-def _short_id(call_id: str) -> str:
-    """Mistral's templates demand nine letters and digits."""
-    if _SHORT_ID.fullmatch(call_id):
-        return call_id
-    return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:9]
-
-
-def _joined(messages: list[Message], role: str, separator: str = "\n\n") -> Message:
-    if len(messages) == 1:
-        return _copy(messages[0], role=role)
-    content: str | list[Part] = separator.join(message.text for message in messages if message.text)
-    if any(message.has_images for message in messages):
-        content = [part for message in messages for part in message.parts]
-    return _copy(messages[0], role=role, content=content, tool_calls=None)
-
-
-def _described(tool: Tool) -> Tool:
-    return _copy(tool, function=_copy(tool.function, description=tool.function.description or ""))
-
-
-def _copy(model: _Model, **changes: Any) -> _Model:
-    return model.model_copy(update=changes)

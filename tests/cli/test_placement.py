@@ -1,4 +1,4 @@
-"""Which cores `stoker up` gives its workers. tests/hosts has the cards."""
+"""Which cores `stoker up` gives its workers. tests/workers/hosts has the cards."""
 
 from stoker_cli.stack.placement import divide_cores
 from stoker_schemas.model_config import ModelConfig

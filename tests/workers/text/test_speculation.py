@@ -1,0 +1,89 @@
+"""An engine that guesses ahead writes the same, and refuses by name what it cannot do. In the end, it is killed."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.cluster import Cluster, family, frozen
+from tests.support.events import check_stream, rewinds
+from tests.support.waiting import until
+from tests.workers.text.support import finished, followed, greedy, refusal, submit_all, tokens_written
+from tests.workers.text.tiny import tiny_config, tiny_model
+
+pytestmark = pytest.mark.model
+
+PROMPT = [504, 3575, 282, 4649, 314]
+ENDLESS = {"token_ids": PROMPT, "ignore_eos": True, "max_new_tokens": 1000}
+
+
+@pytest.fixture(scope="module")
+def tiny(servers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("speculation")
+    model = tiny_model(folder / "model")
+    lookup = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
+    with Cluster(
+        servers, folder, models={"tiny": tiny_config(folder / "model", {"speculative_config": lookup})}
+    ) as cluster:
+        yield SimpleNamespace(cluster=cluster.start(), model=model)
+
+
+@pytest.fixture
+def client(tiny):
+    return tiny.cluster.client
+
+
+def test_accepted_guesses_change_nothing(tiny, client):
+    """A penalty below 1 makes the model repeat itself, so that guesses are right."""
+    given = {"token_ids": PROMPT, "repetition_penalty": 0.2, "max_new_tokens": 61, "logprobs": 1}
+    [output] = finished(client, client.submit("generation", given)).result.outputs
+    assert output.token_ids == greedy(PROMPT, tiny.model, repetition_penalty=0.2, max_new_tokens=61)
+    assert [token.id for token in output.tokens] == output.token_ids
+    assert until(lambda: client.workers()[0].engine.get("accepted_draft_tokens"))
+
+    stop = "".join(token.text for token in output.tokens[40:43])
+    assert finished(client, client.submit("generation", given | {"stop": stop})).text == output.text.partition(stop)[0]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"min_p": 0.1},
+        {"logit_bias": {"5": 1}},
+        {"typical_p": 0.5},
+        {"mirostat": 2},
+        {"watermark": True},
+        {"bad_words": ["a"]},
+    ],
+    ids=str,
+)
+def test_an_option_that_the_mode_rules_out_is_refused_by_name(client, option):
+    error = refusal(client, prompt="a", **option)
+    assert (error.status, error.code, error.param) == (422, "unsupported_option", f"input.{next(iter(option))}")
+    assert "speculative decoding" in error.message
+
+
+@pytest.mark.timeout(240)
+def test_only_a_job_that_would_need_a_replay_starts_over(tiny, client):
+    inputs = {"greedy": ENDLESS, "sampled": ENDLESS | {"seed": 1}, "counted": ENDLESS | {"presence_penalty": 1.0}}
+    jobs = submit_all(client, inputs)
+    with followed(client, jobs, tokens=5) as streams:
+        with frozen(tiny.cluster.workers[0]):
+            until(lambda: {client.get(job).status for job in jobs.values()} == {"queued"})
+        streams = {name: stream.result() for name, stream in streams.items()}
+    for name, events in streams.items():
+        job, taken_back = check_stream(events), name == "counted"
+        assert (job.attempt, job.result.usage.output_tokens, rewinds(events)) == (2, 1000, taken_back)
+        assert [warning.code for warning in job.warnings] == ["output_taken_back"] * taken_back
+
+
+def test_a_worker_whose_engine_dies_hands_its_jobs_back_and_exits(tiny, client):
+    [worker] = tiny.cluster.workers
+    [engine] = [process for process in family(worker) if "EngineCore" in "".join(process.cmdline())]
+    jobs = submit_all(client, dict.fromkeys(range(3), ENDLESS)).values()
+    until(lambda: all(tokens_written(client.get(job)) for job in jobs))
+    engine.kill()
+    assert worker.process.wait(60) == 1
+    for job in map(client.get, jobs):
+        assert (job.status, job.attempts[0].reason) == ("queued", "suspected")
+        assert tokens_written(job) > 0
+        assert "The engine died" in job.attempts[0].error
