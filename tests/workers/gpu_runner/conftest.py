@@ -1,10 +1,12 @@
+import contextlib
+
 import pytest
 
 from stoker_schemas.hardware import gpus
 from tests.support.cluster import Cluster
+from tests.support.forking import ForkServer
 from tests.workers.gpu_runner import checkpoints
 from tests.workers.gpu_runner.cases import BEAMS, GREEDY, MODES, SAMPLED, SMALL_CACHE_BLOCKS, STEP_TOKENS, possible
-from tests.workers.gpu_runner.forking import ForkingCluster, start_fork_server
 from tests.workers.gpu_runner.pool import Pool, probed
 from tests.workers.text.tiny import tiny_adapter
 
@@ -13,9 +15,14 @@ _ADAPTER_RANKS = {"small": 4, "large": 16}
 
 
 @pytest.fixture(scope="package")
-def folder(tmp_path_factory):
-    if not gpus():
-        start_fork_server()
+def v2_forks():
+    with contextlib.nullcontext() if gpus() else ForkServer("tests.workers.gpu_runner.preload") as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def folder(tmp_path_factory, v2_forks):
+    """The fork server imports while the checkpoints are written."""
     return tmp_path_factory.mktemp("gpu-runner")
 
 
@@ -41,7 +48,7 @@ def embedding_model(folder):
 
 
 @pytest.fixture(scope="package")
-def service(servers, folder):
+def service(servers, v2_forks, folder):
     """An API that knows every model. A worker can start once its model's fixture has written the checkpoint."""
     processor = "tests.workers.gpu_runner.cases:favour_successor"
     text = {"source": str(folder / "text"), "slots": 48, "logits_processors": [processor]}
@@ -61,7 +68,7 @@ def service(servers, folder):
     # The LoRA kernels take no float32.
     add("async-lora", lora, **_SMALL, dtype="float16")
     add("embed", embed)
-    with (Cluster if gpus() else ForkingCluster)(servers, folder, models=models) as cluster:
+    with Cluster(servers, folder, forks=v2_forks, models=models) as cluster:
         yield cluster.start(workers=())
 
 

@@ -21,7 +21,6 @@ _SLOW_IMPORTS = (
     "stoker_workers.beam.job",
     "stoker_workers.text.generation",
     "stoker_workers.text.runner",
-    "tests.workers.gpu_runner.forking",
     "xgrammar",
 )
 

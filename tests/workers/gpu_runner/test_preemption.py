@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.gpu_runner.cases import GREEDY, MODES, SAMPLED, SMALL_CACHE_BLOCKS, prompt
-from tests.gpu_runner.journal import includes
-from tests.gpu_runner.pool import Pool
-from tests.gpu_runner.reference import check_scores, distributions, greedy_tokens
+from tests.workers.gpu_runner.cases import GREEDY, MODES, SAMPLED, SMALL_CACHE_BLOCKS, prompt
+from tests.workers.gpu_runner.journal import includes
+from tests.workers.gpu_runner.pool import Pool
+from tests.workers.gpu_runner.reference import check_scores, distributions, greedy_tokens
 
 pytestmark = pytest.mark.model
 

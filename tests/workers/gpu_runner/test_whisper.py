@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.gpu_runner.checkpoints import LANGUAGES, whisper_token
-from tests.gpu_runner.pool import Pool
 from tests.support.speech import RATE, write_wav
+from tests.workers.gpu_runner.checkpoints import LANGUAGES, whisper_token
+from tests.workers.gpu_runner.pool import Pool
 
 pytestmark = pytest.mark.model
 
