@@ -66,10 +66,17 @@ def use_only(names: tuple[str, ...]) -> dict[str, str]:
     """The variables that confine a process to these GPUs."""
     # CUDA would number the cards by speed, and NVML numbers them by slot.
     variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    # Left alone if it can be, since vLLM takes the index of a slice that is named here for that of a card.
+    # Left alone if it can be, for the reason in `vllm_can_use`.
     if names and list(names) != [gpu.name for gpu in gpus()]:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(names)
     return variables
+
+
+def vllm_can_use(gpu: Gpu) -> bool:
+    """vLLM takes the index of a slice that CUDA_VISIBLE_DEVICES names for a card's, and dies if there is none."""
+    found = inventory()
+    must_be_named = len(found.gpus) > 1 or "MIG-" in os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return not (found.driver and must_be_named and (gpu.slice_index or 0) >= len(found.driver.card_uuids))
 
 
 def cpu_cores() -> int:

@@ -17,10 +17,12 @@ class Gpu(NamedTuple):
     product: str
     capability: tuple[int, int]
     card_index: int
+    slice_index: int | None = None
+    """Its place on its card, if it is a slice."""
 
     @property
     def is_slice(self) -> bool:
-        return self.uuid.startswith("MIG-")
+        return self.slice_index is not None
 
 
 class Driver(NamedTuple):
@@ -61,7 +63,7 @@ def _gpus_of(index: int, card: Any) -> Iterator[Gpu]:
     import pynvml
 
     slices = _slices_of(card)
-    for device in [card] if slices is None else slices:
+    for slice_index, device in [(None, card)] if slices is None else slices.items():
         uuid = pynvml.nvmlDeviceGetUUID(device)
         memory = pynvml.nvmlDeviceGetMemoryInfo(device, pynvml.nvmlMemory_v2)
         yield Gpu(
@@ -72,10 +74,11 @@ def _gpus_of(index: int, card: Any) -> Iterator[Gpu]:
             product=pynvml.nvmlDeviceGetName(device),
             capability=pynvml.nvmlDeviceGetCudaComputeCapability(card),
             card_index=index,
+            slice_index=slice_index,
         )
 
 
-def _slices_of(card: Any) -> list[Any] | None:
+def _slices_of(card: Any) -> dict[int, Any] | None:
     """None unless the card is in MIG mode."""
     import pynvml
 
@@ -84,9 +87,9 @@ def _slices_of(card: Any) -> list[Any] | None:
             return None
     except pynvml.NVMLError_NotSupported:
         return None
-    slices = []
+    slices = {}
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
         # The place is empty, or its slice belongs to another container.
         with contextlib.suppress(pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
-            slices.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index))
+            slices[index] = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
     return slices

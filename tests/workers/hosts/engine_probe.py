@@ -27,6 +27,20 @@ def attention():
     }
 
 
+def cache_size():
+    """A neighbour freed memory during the load, so that vLLM finds more than the budget leaves."""
+    from stoker_workers.engine import gpu_worker
+
+    worker = object.__new__(gpu_worker.Worker)
+    worker.cache_config = mock.Mock(kv_cache_memory_bytes=None)
+    worker.requested_memory, worker.peak_activation_memory = 100, 10
+    with (
+        mock.patch.object(gpu_worker.GpuWorker, "determine_available_memory", return_value=70),
+        mock.patch("torch.cuda.memory_allocated", return_value=50),
+    ):
+        return {"cache": worker.determine_available_memory()}
+
+
 def start(log, folder):
     from transformers import LlamaConfig
 
@@ -57,5 +71,5 @@ if __name__ == "__main__":
     logging.basicConfig()
     log = prepare(Setup("chat", ModelConfig(source="any"), print))
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(start(log, folder) | attention()))
+        print(json.dumps(start(log, folder) | attention() | cache_size()))
     log.close()

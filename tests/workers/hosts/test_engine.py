@@ -49,3 +49,8 @@ def test_an_h100_gets_the_batch_that_vllm_serve_would(probed):
 def test_warnings_from_the_start_are_shown_once_and_later_ones_never(probed):
     assert probed[1].count("vLLM: Falling back to a slower kernel.") == 1
     assert "a prompt" not in probed[1]
+
+
+@pytest.mark.slow
+def test_memory_that_a_neighbour_frees_does_not_grow_the_cache(probed):
+    assert probed[0]["cache"] == 100 - 50 - 10

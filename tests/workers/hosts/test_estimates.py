@@ -55,6 +55,12 @@ def test_weights_count_as_they_are_loaded(need_of, stored, engine, gib):
     assert need_of(tensors={"mlp.weight": (stored, (2**14, 2**15))}, **engine).weights == gib
 
 
+def test_gemma_is_widened_on_a_card_without_bfloat16(need_of, tmp_path):
+    assert need_of({"model_type": "gemma2"}).weights == 1
+    turing = CARDS[0]._replace(has_bfloat16=False)
+    assert survey(ModelConfig(source=str(tmp_path)), [turing]).need.weights == 2
+
+
 def test_a_tied_head_and_a_second_format_are_not_counted(need_of, tmp_path):
     write_header(tmp_path / "consolidated.safetensors", ONE_GIB)
     tensors = dict.fromkeys(["model.embed_tokens.weight", "lm_head.weight"], ONE_GIB["mlp.weight"])
@@ -78,18 +84,18 @@ def test_adapters_and_a_draft_model_count(need_of, tmp_path):
 @pytest.mark.parametrize(
     ("config", "engine", "tokens"),
     [
-        ({}, {}, 8192),
-        ({"max_position_embeddings": 2048}, {}, 2048),
-        ({}, {"max_model_len": 65_536}, 65_536),
-        ({}, {"kv_cache_dtype": "fp8"}, 4096),
-        ({}, {"tensor_parallel_size": 4}, 4096),
+        ({}, {}, 8448),
+        ({"max_position_embeddings": 2048}, {}, 2304),
+        ({}, {"max_model_len": 65_536}, 65_792),
+        ({}, {"kv_cache_dtype": "fp8"}, 4224),
+        ({}, {"tensor_parallel_size": 4}, 4224),
         ({}, {"kv_cache_memory_bytes": GIB}, 1 / TOKEN_GIB),
-        ({"sliding_window": 128, "layer_types": ["sliding_attention", "full_attention"] * 4}, {}, (8192 + 4224) / 2),
-        ({"sliding_window": 128, "use_sliding_window": False}, {}, 8192),
-        ({"hidden_size": 64, "text_config": {"hidden_size": 2048}}, {}, 16_384),
+        ({"sliding_window": 128, "layer_types": ["sliding_attention", "full_attention"] * 4}, {}, (8448 + 4224) / 2),
+        ({"sliding_window": 128, "use_sliding_window": False}, {}, 8448),
+        ({"hidden_size": 64, "text_config": {"hidden_size": 2048}}, {}, 16_896),
     ],
 )
-def test_the_least_cache_holds_one_context(need_of, config, engine, tokens):
+def test_the_least_cache_holds_one_context_and_vllms_own_block(need_of, config, engine, tokens):
     assert need_of(config, **engine).cache == pytest.approx(tokens * TOKEN_GIB)
 
 
@@ -104,7 +110,7 @@ def test_every_kind_of_parallelism_takes_cards(need_of):
 
 
 def test_a_decoder_that_embeds_needs_a_cache(need_of):
-    assert need_of(task="embed").cache == pytest.approx(8192 * TOKEN_GIB)
+    assert need_of(task="embed").cache == pytest.approx(8448 * TOKEN_GIB)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
 from stoker_schemas.image import ImageInput
 from stoker_schemas.model_config import ModelConfig
@@ -39,3 +40,10 @@ def test_on_a_gpu_the_allocator_is_capped_before_the_weights_move_there():
     ):
         loading.place(calls.pipeline, SD, ImageSettings(), "cuda", most_gib=6)
     assert calls.mock_calls == [mock.call.cap(0.25), mock.call.pipeline.to("cuda")]
+
+
+def test_a_card_that_pytorch_cannot_use_is_an_error():
+    with mock.patch.object(loading, "gpus", return_value=["0"]), mock.patch("torch.cuda.is_available", bool):
+        with pytest.raises(ConfigError, match="cannot use this machine's GPU"):
+            loading.choose_device(ImageSettings())
+        assert loading.choose_device(ImageSettings(device="cpu")) == "cpu"

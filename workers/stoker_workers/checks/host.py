@@ -21,8 +21,8 @@ _TURING = (7, 5)
 _PINNED_CUDA = 13
 _FIRST_DRIVER = {12: 525, 13: 580}
 _USE_THE_CPU = "To run on the CPU instead, set CUDA_VISIBLE_DEVICES to an empty value."
-# vLLM's queues between an engine and its processes: one for all of them, and one back from each.
-_QUEUE_MIB, _QUEUE_MIB_PER_PROCESS = 161, 241
+# vLLM wants this much free for the largest of the queues between an engine and its processes.
+_QUEUE_MIB = 241
 _SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -141,4 +141,4 @@ def _queues_mib(model: ModelConfig) -> int:
     processes = cards_of(model.engine, len(gpus()) or 1)
     # On a CPU of more than two cores, even a single process is a child of the engine.
     has_children = processes > 1 or (not gpus() and cpu_cores() > 2)
-    return _QUEUE_MIB + processes * _QUEUE_MIB_PER_PROCESS if has_children else 0
+    return _QUEUE_MIB if has_children else 0

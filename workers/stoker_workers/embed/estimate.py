@@ -16,8 +16,8 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     cache = useful_spare = 0.0
     if is_decoder:
         fixed_cache = engine.fixed_cache()
-        cache = fixed_cache or engine.cache(shape, context)
-        useful_spare = 0 if fixed_cache else engine.cache(shape, max(shape.context, context)) - cache
+        cache = fixed_cache or engine.cache_to_serve(shape, context)
+        useful_spare = 0 if fixed_cache else engine.cache_to_serve(shape, max(shape.context, context)) - cache
     return Need(
         weights=engine.weights(checkpoint),
         activations=engine.forward(tokens, shape.hidden, shape.intermediate) + engine.graphs(shape.layers, 256),

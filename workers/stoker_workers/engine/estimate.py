@@ -12,6 +12,10 @@ from stoker_workers.weights import weight_files
 
 # A model with no `max_model_len` gets at least this context, if it was trained for it.
 LEAST_CONTEXT = 8192
+# vLLM keeps one block of its cache for itself, and rounds each sequence up to whole blocks.
+SPARE_TOKENS = 256
+# They overflow in float16, so on a card without bfloat16 vLLM runs them in float32.
+_NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
 # cuBLAS's workspaces, and the kernels that are loaded on first use.
 _LIBRARIES_GIB = 0.1
 # For 256 sequences. vLLM captures a graph for each of some fifty batch sizes, and each has a node for each kernel.
@@ -95,7 +99,9 @@ class Estimator:
     def __init__(self, engine: Json, config: Json, device: Device) -> None:
         self._engine, self._config, self._device = engine, config, device
         # vLLM's "auto" narrows a float32 checkpoint to 16 bits.
-        self.float_bytes = 4 if engine.get("dtype") in ("float32", "float") else 2
+        dtype = engine.get("dtype", "auto")
+        widened = dtype == "auto" and not device.has_bfloat16 and config.get("model_type") in _NO_FLOAT16
+        self.float_bytes = 4 if widened or dtype in ("float32", "float") else 2
         self._tensor_parallel = whole(engine, "tensor_parallel_size", 1)
         self._pipeline_parallel = whole(engine, "pipeline_parallel_size", 1)
         # As vLLM chooses for its server.
@@ -142,6 +148,9 @@ class Estimator:
         heads = max(1, shape.kv_heads // self._tensor_parallel)
         number_bytes = 1 if str(self._engine.get("kv_cache_dtype")).startswith("fp8") else self.float_bytes
         return positions * heads * shape.kv_head_width * number_bytes / self._pipeline_parallel / GIB
+
+    def cache_to_serve(self, shape: Shape, context: int) -> float:
+        return self.cache(shape, context + SPARE_TOKENS)
 
     def least_context(self, shape: Shape) -> int:
         wanted = self._engine.get("max_model_len")

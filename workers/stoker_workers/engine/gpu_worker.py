@@ -1,7 +1,8 @@
-"""vLLM's GPU worker, for a host that has a driver and no CUDA toolkit. This is imported in the engine's process."""
+"""vLLM's GPU worker, for a shared card and a host with no CUDA toolkit. This is imported in the engine's process."""
 
 from typing import Any
 
+import torch
 from vllm.utils.flashinfer import has_flashinfer
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.worker.gpu_worker import Worker as GpuWorker
@@ -11,6 +12,14 @@ class Worker(GpuWorker):
     def init_device(self) -> None:
         rule_out_unbuildable_attention()
         super().init_device()
+
+    def determine_available_memory(self) -> int:
+        """vLLM takes what the whole card lost while it loaded for its own use, so a neighbour that frees memory
+        meanwhile would grow its cache beyond the budget. What this process itself holds sets a limit."""
+        available: int = super().determine_available_memory()
+        if self.cache_config.kv_cache_memory_bytes:
+            return available
+        return min(available, int(self.requested_memory - torch.cuda.memory_allocated() - self.peak_activation_memory))
 
 
 def rule_out_unbuildable_attention() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.image.families import FLUX, SDXL, Family, family_of
 from stoker_workers.image.settings import ImageSettings, read_settings
-from stoker_workers.image.sources import INDEX, parts_of
+from stoker_workers.image.sources import INDEX, parts_of, split_adapter
 from stoker_workers.memory.checkpoint import Checkpoint
 from stoker_workers.memory.need import GIB, Device, Need
 from stoker_workers.weights import weight_files
@@ -35,7 +35,7 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     if settings.device == "cpu" and device.is_gpu:
         return Need(cards=0)
 
-    weights = parts.pop(_ALWAYS_LOADED, 0)
+    weights = parts.pop(_ALWAYS_LOADED, 0) + sum(_adapter_gib(one, float_bytes) for one in config.adapters.values())
     if settings.offload == "none":
         weights += sum(parts.values())
     else:
@@ -56,6 +56,13 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
         runtime=device.process_gib,
         useful_spare=0 if settings.working_memory_gib else max(0, largest - usual),
     )
+
+
+def _adapter_gib(source: str, float_bytes: int) -> float:
+    holder, file = split_adapter(source)
+    adapter = Checkpoint(holder)
+    files = [file] if file else [name for name in adapter.names_in() if name.endswith(".safetensors")]
+    return sum(tensor.loaded_bytes(float_bytes) for tensor in adapter.tensors(files)) / GIB
 
 
 def _weight_files(checkpoint: Checkpoint, part: str, variant: str | None) -> list[str]:

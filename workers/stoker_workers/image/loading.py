@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from stoker_schemas.config_loader import ConfigError
+from stoker_schemas.hardware import gpus
 from stoker_schemas.image import Mode
 from stoker_workers.engine.memory import cap_gpu
 from stoker_workers.image import memory
@@ -17,6 +18,10 @@ from stoker_workers.image.sources import parts_of
 
 def choose_device(settings: ImageSettings) -> str:
     available = settings.device != "cpu" and torch.cuda.is_available()
+    if settings.device == "auto" and gpus() and not available:
+        raise ConfigError(
+            'PyTorch cannot use this machine\'s GPU. Install its CUDA build, or set engine.device = "cpu".'
+        )
     if settings.device == "cuda" and not available:
         raise ConfigError("engine.device: PyTorch finds no GPU.")
     if settings.offload != "none" and not available:

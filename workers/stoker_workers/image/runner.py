@@ -1,15 +1,17 @@
 """The runner for models with task `image`."""
 
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from stoker_schemas.codec import Json
+from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_workers.engine.memory import release
 from stoker_workers.image.job import ImageJob
 from stoker_workers.image.settings import read_settings
-from stoker_workers.image.sources import fetch_pipeline
+from stoker_workers.image.sources import fetch_adapter, fetch_pipeline
 from stoker_workers.runner import Runner, Setup, Work
 from stoker_workers.weights import Weights
 
@@ -23,6 +25,10 @@ class ImageRunner(Runner):
     async def prefetch_weights(self) -> None:
         config = self.setup.config
         self._weights = await asyncio.to_thread(fetch_pipeline, config, read_settings(config.engine), self.setup.say)
+        for source in config.adapters.values():
+            # The load meets any error again, and says whose it is.
+            with contextlib.suppress(ConfigError):
+                await asyncio.to_thread(fetch_adapter, source, self.setup.say)
 
     async def load(self) -> ModelFacts:
         # Jobs that share the worker take turns on this thread, an image at a time.

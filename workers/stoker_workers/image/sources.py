@@ -57,11 +57,19 @@ def parts_of(index: dict[str, Any], settings: ImageSettings) -> dict[str, bool]:
     }
 
 
+def split_adapter(source: str) -> tuple[str, str]:
+    """Its folder or repository, and its file there, which is empty if it names none."""
+    place = Path(source)
+    if place.is_absolute():
+        return (str(place.parent), place.name) if place.is_file() else (source, "")
+    return "/".join(place.parts[:2]), "/".join(place.parts[2:])
+
+
 def fetch_adapter(source: str, say: Say) -> Path:
     """The weights of a LoRA: a file, a folder or hub repository that has just one, or `owner/repository/file`."""
     place = Path(source)
     if not place.is_absolute():
-        repository, file = "/".join(place.parts[:2]), "/".join(place.parts[2:])
+        repository, file = split_adapter(source)
         allow, ignore = ([file], []) if file else (["*.safetensors"], ["*/*"])
         place = download(ModelConfig(source=repository), allow, ignore, say) / file
     found = [place] if place.is_file() else sorted(place.glob("*.safetensors"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from stoker_schemas.hardware import gpus
+from stoker_schemas.hardware import gpus, vllm_can_use
 
 GIB = 2**30
 # The rest is for the allocator's fragments, and for the errors of the estimates.
@@ -26,6 +26,8 @@ class Device(NamedTuple):
     gib: float
     usable_gib: float
     is_slice: bool = False
+    takes_vllm: bool = True
+    has_bfloat16: bool = True
 
     @property
     def is_gpu(self) -> bool:
@@ -60,6 +62,7 @@ class Need:
     useful_spare: float = 0
     """How much more it has a use for."""
     cards: int = 1
+    uses_vllm: bool = False
     override: float | None = None
     """The model's `memory_gib`."""
     share: float | None = None
@@ -108,7 +111,15 @@ def devices(most_gib: float | None = None, count_others: bool = True) -> list[De
     found = []
     for gpu in gpus():
         usable = min(USABLE * gpu.gib, gpu.free_gib - _LEFT_FREE_GIB if count_others else gpu.gib)
-        found.append(Device(gpu.name, gpu.gib, max(0, min(usable, most_gib or usable)), gpu.is_slice))
+        device = Device(
+            name=gpu.name,
+            gib=gpu.gib,
+            usable_gib=max(0, min(usable, most_gib or usable)),
+            is_slice=gpu.is_slice,
+            takes_vllm=vllm_can_use(gpu),
+            has_bfloat16=gpu.capability >= (8, 0),
+        )
+        found.append(device)
     return found or [Device("", ram := _ram_bytes() / GIB, min(ram, most_gib or ram))]
 
 

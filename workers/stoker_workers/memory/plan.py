@@ -12,6 +12,10 @@ _ADVICE = (
     "over cards with engine.tensor_parallel_size. An image model can set engine.offload. If an estimate is too high, "
     "set that model's memory_gib. The top-level memory_gib makes the default models smaller."
 )
+_SLICE_ADVICE = (
+    "vLLM cannot be pointed at a card's later MIG slices. Give each worker a container that has only its own slice, "
+    "and leave CUDA_VISIBLE_DEVICES unset there."
+)
 
 
 class Pool(NamedTuple):
@@ -75,11 +79,14 @@ def _place(pools: Mapping[str, Pool], devices: Sequence[Device]) -> list[_Worker
         return workers
     lines = [f"The models do not fit {_describe(devices)}. Each worker needs, in GiB:"]
     lines += [_line(name, pool, devices[0]) for name, pool in pools.items() if pool.workers and pool.need.cards]
+    advice = _ADVICE if all(device.takes_vllm for device in devices) else f"{_SLICE_ADVICE} {_ADVICE}"
     total = sum(worker.need.total(devices[0]) * worker.need.cards for worker in workers)
-    raise DoesNotFit("\n".join([*lines, f"That is {total:.1f} GiB in all."]), _ADVICE)
+    raise DoesNotFit("\n".join([*lines, f"That is {total:.1f} GiB in all."]), advice)
 
 
 def _check_alone(name: str, need: Need, devices: Sequence[Device]) -> None:
+    if need.uses_vllm and not any(device.takes_vllm for device in devices):
+        raise DoesNotFit(f"Model {name} has no GPU that vLLM can use.", _SLICE_ADVICE)
     if need.cards > len(eligible := _eligible(need, devices)):
         raise DoesNotFit(
             f"Model {name} takes {need.cards} whole GPUs, and this machine has {len(eligible)}.",
@@ -96,7 +103,8 @@ def _check_alone(name: str, need: Need, devices: Sequence[Device]) -> None:
 
 def _eligible(need: Need, devices: Sequence[Device]) -> list[Device]:
     """MIG slices cannot work together."""
-    return [device for device in devices if need.cards == 1 or not device.is_slice]
+    usable = [device for device in devices if device.takes_vllm or not need.uses_vllm]
+    return [device for device in usable if need.cards == 1 or not device.is_slice]
 
 
 def _assign(workers: list[_Worker], devices: Sequence[Device], spread: bool) -> bool:

@@ -37,6 +37,7 @@ def survey(config: ModelConfig, devices: list[Device], most_gib: float | None = 
     need = dataclasses.replace(
         found.need,
         cards=found.need.cards and (cards_of(config.engine, len(devices)) if first.is_gpu else 1),
+        uses_vllm=TASKS[config.task].uses_vllm and not config.runs_own_code,
         override=config.memory_gib,
         share=share if first.is_gpu and isinstance(share, int | float) else None,
     )
@@ -58,7 +59,8 @@ def _read(unknown: Survey, estimate: str, device: Device) -> Survey:
         checkpoint = Checkpoint(config.source, config.revision)
         need = pkgutil.resolve_name(estimate)(config, checkpoint, device)
     except ConfigError as error:
-        return unknown._replace(error=str(error))
+        # vLLM can make weights up, and then there need be none.
+        return unknown if config.engine.get("load_format") == "dummy" else unknown._replace(error=str(error))
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         return unknown._replace(error=f"The config of {config.source} has an unusual form: {error!r}.")
     return Survey(config, need, checkpoint.download_bytes, hub_error=checkpoint.hub_error)

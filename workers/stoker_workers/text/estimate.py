@@ -22,6 +22,13 @@ def sequences_of(config: ModelConfig) -> int:
     return whole(config.engine, "max_num_seqs", max(config.slots, 256))
 
 
+def draft_source(config: ModelConfig) -> str | None:
+    """Of a draft model. vLLM also takes the name of a method there, such as `ngram`."""
+    speculation = config.engine.get("speculative_config")
+    source = speculation.get("model") if isinstance(speculation, dict) else None
+    return source if isinstance(source, str) and "/" in source else None
+
+
 def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Need:
     settings = read_config(checkpoint)
     shape, engine = shape_of(settings, config.source), Estimator(config.engine, settings, device)
@@ -36,7 +43,7 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     return Need(
         weights=weights,
         activations=activations,
-        cache=fixed_cache or engine.cache(shape, engine.least_context(shape)),
+        cache=fixed_cache or engine.cache_to_serve(shape, engine.least_context(shape)),
         # They never run at the same moment.
         sampling=max(rules, scored * shape.vocabulary * engine.float_bytes / GIB),
         runtime=engine.runtime,
@@ -55,9 +62,7 @@ def _adapters(config: ModelConfig, float_bytes: int) -> float:
 
 
 def _draft_model(config: ModelConfig, device: Device) -> float:
-    speculation = config.engine.get("speculative_config")
-    source = speculation.get("model") if isinstance(speculation, dict) else None
-    if not isinstance(source, str) or "/" not in source:
+    if not (source := draft_source(config)):
         return 0
     draft = Checkpoint(source)
     return Estimator(config.engine, read_config(draft), device).weights(draft)

@@ -1,18 +1,20 @@
 """The runner for models with task `text`."""
 
 import asyncio
+import contextlib
 from functools import cached_property, partial
 from typing import Any
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.facts import ModelFacts, ModelLimits
+from stoker_schemas.model_config import ModelConfig
 from stoker_workers import weights
 from stoker_workers.engine.llm import Engine, prepare
 from stoker_workers.runner import Runner, Work
 from stoker_workers.text import adapters
 from stoker_workers.text.checkpoint import format_arguments
-from stoker_workers.text.estimate import sequences_of
+from stoker_workers.text.estimate import draft_source, sequences_of
 from stoker_workers.text.grammars import Grammars
 from stoker_workers.text.images import max_images
 from stoker_workers.text.model import TextModel
@@ -27,6 +29,11 @@ _WHAT_FITS = -1
 class TextRunner(Runner):
     async def prefetch_weights(self) -> None:
         await asyncio.to_thread(lambda: self._weights)
+        config = self.setup.config
+        for source in filter(None, [*config.adapters.values(), draft_source(config)]):
+            # The load meets any error again, and says whose it is.
+            with contextlib.suppress(ConfigError):
+                await asyncio.to_thread(weights.fetch, ModelConfig(source=source), self.setup.say)
 
     async def load(self) -> ModelFacts:
         revision = await asyncio.to_thread(self._start)

@@ -2,7 +2,7 @@
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import ModelConfig
-from stoker_workers.engine.estimate import Estimator
+from stoker_workers.engine.estimate import SPARE_TOKENS, Estimator
 from stoker_workers.memory.checkpoint import Checkpoint
 from stoker_workers.memory.need import GIB, Device, Need
 from stoker_workers.whisper import settings
@@ -27,13 +27,16 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
 
     window = settings.window_bytes(shape, engine.float_bytes) / GIB
     fixed_cache = engine.fixed_cache()
-    cache = fixed_cache or _LEAST_WINDOWS * window
+    window_tokens = shape["max_source_positions"] + shape["max_target_positions"]
+    # vLLM does not start without room for all the sound that one step can encode, and one text.
+    least_tokens = engine.batch_tokens + shape["max_target_positions"] + SPARE_TOKENS
+    cache = fixed_cache or max(_LEAST_WINDOWS, least_tokens / window_tokens) * window
     full_cache = min(settings.MOST_CACHE_BYTES / GIB, (ours.max_windows + config.slots) * window)
 
     widths = shape["d_model"], shape["encoder_ffn_dim"]
     activations = engine.forward(engine.batch_tokens, *widths) + engine.sampler(sequences, shape["vocab_size"])
     # Beams share the sound's keys and values, and each has its own for the text.
-    text_share = shape["max_target_positions"] / (shape["max_source_positions"] + shape["max_target_positions"])
+    text_share = shape["max_target_positions"] / window_tokens
     search = window * (1 + _WIDEST_SEARCH * text_share)
     side_work = engine.forward(shape["max_source_positions"], *widths) + search + _SIDE_WORK_GIB
     return Need(
