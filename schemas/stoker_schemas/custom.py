@@ -59,7 +59,11 @@ class CustomInput(JobInput):
         is_large = any(itertools.islice(nested(values), _MAX_CHECKED_VALUES, None))
         if limits.input_schema and not is_large:
             files = input_schema_of(limits.input_schema).check(values).files
-            self._files = {dotted(place): file_id for place, file_id in files.items()}
+            self._files = {}
+            for number, (place, file_id) in enumerate(files.items()):
+                # A long name is cut, and may then equal another.
+                name = dotted(place)
+                self._files[f"{name} ({number})" if name in self._files else name] = file_id
 
     def files(self) -> dict[str, str]:
         return self._files or {}

@@ -72,6 +72,9 @@ def check_update(update: Json) -> None:
         if not isinstance(value, rule.types):
             wanted = " or ".join(one.__name__ for one in rule.types)
             raise ValueError(f"The value of {key!r} must be a {wanted} (got {type(value).__name__}).")
+    progress = update.get("progress")
+    if not isinstance(progress, dict | None):
+        raise ValueError(f"The value of 'progress' must be a dict with 'done' and 'unit' (got {quoted(progress)}).")
 
 
 def coalesce(updates: list[Json]) -> Json:

@@ -11,7 +11,7 @@ from stoker_schemas.base import suggestion
 from stoker_schemas.codec import Json
 from stoker_schemas.declarations import Kind as Kind
 from stoker_schemas.declarations import TaskSpec
-from stoker_schemas.outputs import Path, file_paths, with_url
+from stoker_schemas.outputs import Location, file_paths, with_url
 from stoker_schemas.progress import Rule, Update
 
 KINDS: dict[str, Kind] = {}
@@ -22,7 +22,7 @@ RESULT_FILES = "result_files"
 """The job's field that lists where its result has files, for a kind whose result has no fixed type."""
 
 # In a job, or in the data of a progress event.
-_FILE_PATHS: dict[Path, None] = {}
+_FILE_PATHS: dict[Location, None] = {}
 _FILE_MARKS = {f'"{RESULT_FILES}":'}
 
 
@@ -52,10 +52,15 @@ def understood() -> list[str]:
 def with_urls(data: Json, url_of: Callable[[str], str]) -> Json:
     """A job, or the data of a progress event, with a `url` for each of its output files."""
     # Such a result may hold anything, a user's own text too, so only the files that its runner saved count.
-    paths = [("result", *path) for path in data[RESULT_FILES]] if RESULT_FILES in data else _FILE_PATHS
+    paths = [("result", *path) for path in data[RESULT_FILES] or ()] if RESULT_FILES in data else _FILE_PATHS
     for path in paths:
         data = with_url(data, path, url_of)
     return data
+
+
+def lists_its_files(kind: str) -> bool:
+    """Then its job always has `result_files`, even if empty, and so does each event that changes its result."""
+    return kind in KINDS and RESULT_FILES in KINDS[kind].update.model_fields
 
 
 def may_have_files(encoded: str) -> bool:

@@ -12,7 +12,7 @@ from stoker_schemas.base import Answer
 EACH = None
 """In a path, every item of a list."""
 
-Path = Sequence[str | int | None]
+Location = Sequence[str | int | None]
 
 
 class OutputFile(Answer):
@@ -36,7 +36,7 @@ def file_paths(annotation: Any) -> Iterator[tuple[str | None, ...]]:
             yield from ((name, *path) for path in file_paths(field.annotation))
 
 
-def with_url(value: Any, path: Path, url_of: Callable[[str], str]) -> Any:
+def with_url(value: Any, path: Location, url_of: Callable[[str], str]) -> Any:
     """A copy in which each file at the path has its `url`. Whatever has another shape stays as it is."""
     if not path:
         is_file = isinstance(value, dict) and isinstance(value.get("file_id"), str)

@@ -5,6 +5,7 @@ after       a file that must exist before the first token
 sleep       seconds before the first token
 signed      each token names its attempt, so that text from two attempts cannot be mistaken for one
 text        the text of each token
+returns     a result in place of what it reported: fine, or odd, which is not JSON
 then        after `at` tokens: fail, refuse, crash, exit, hang, block, spin, pause, save, bad_update or report
 """
 
@@ -53,7 +54,8 @@ class ScriptedRunner(Runner):
     async def run(self, work):
         self._active += 1
         try:
-            await self._write(work, plan_in(work.input), work.input.max_new_tokens or 3)
+            await self._write(work, plan := plan_in(work.input), work.input.max_new_tokens or 3)
+            return {"fine": {"outputs": []}, "odd": {"outputs": object()}}.get(plan.get("returns"))
         finally:
             self._active -= 1
 

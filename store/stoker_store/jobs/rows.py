@@ -10,7 +10,7 @@ from datetime import datetime
 from stoker_schemas.codec import Json
 from stoker_schemas.events import cut_short, fold, fold_job_fields
 from stoker_schemas.jobs import ENDED, Status
-from stoker_schemas.kinds import RULES
+from stoker_schemas.kinds import RESULT_FILES, RULES, lists_its_files
 
 TAKEN_BACK = {
     "code": "output_taken_back",
@@ -121,6 +121,7 @@ class JobRow:
             "webhook": self.webhook,
             "progress": self.progress,
             "logs": "",
+            **({RESULT_FILES: []} if lists_its_files(self.kind) else {}),
             **(self.details or {}),
             "queue": queue,
             "attempt": len(self.attempts),

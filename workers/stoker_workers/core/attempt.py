@@ -11,6 +11,7 @@ from stoker_schemas.codec import Json, dumps, storable
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.events import check_update, coalesce
 from stoker_schemas.inputs import JobInput
+from stoker_schemas.kinds import RESULT_FILES, lists_its_files
 from stoker_store.files.records import Files
 from stoker_store.jobs.rows import attempt_id
 from stoker_store.jobs.transitions import Claim, Reason
@@ -106,6 +107,14 @@ class Attempt:
         await self._patiently(lambda: self._files.publish(draft, filename, content_type, "assistants_output", self.row))
         return draft.id
 
+    def return_result(self, result: Json) -> None:
+        """What the runner returned takes the place of what it reported."""
+        try:
+            dumps(result)
+            self.replace_result(result)
+        except Exception as error:
+            self.fail(bad_update(repr(error)))
+
     def replace_result(self, result: Json | None) -> None:
         self._fold()
         self.row.result, self.row.checkpoint = result, None
@@ -183,6 +192,8 @@ class Attempt:
         if "progress" not in data:
             # Clients count on it in every event, also in one that only closes the outputs or adds a file.
             data = {"progress": row.progress, **data}
+        if "result" in data and lists_its_files(self.kind):
+            data = {RESULT_FILES: self.job_fields.get(RESULT_FILES, []), **data}
         entry = Entry.of(row, self._next_seq(), row.result_seq, "progress", data)
         row.advance(entry.seq, data)
         if checkpoint is not None:

@@ -138,7 +138,7 @@ class Lifecycle:
             attempt.fail(_explain(attempt.row, error))
         elif not (error or running.cancelled() or attempt.error):
             if (result := running.result()) is not None:
-                attempt.replace_result(result)
+                attempt.return_result(result)
             # From here on, a crash of the engine is nothing to this job.
             attempt.running, self._stalled_ticks = None, 0
             return Reason.SUCCEEDED

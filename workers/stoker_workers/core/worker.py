@@ -111,9 +111,11 @@ class _Worker:
             checked = await asyncio.to_thread(preflight, self._settings, me.model, self._budget_gib)
             config, budget = checked.config, checked.budget
             self._say("importing the engine")
-            kind = await asyncio.to_thread(runner_class, config)
+            runner_type = await asyncio.to_thread(runner_class, config)
             debug = self._settings.log_level == "debug"
-            runner = kind(Setup(me.model, config, self._say, debug, memory_gib=budget.own_gib if budget else None))
+            runner = runner_type(
+                Setup(me.model, config, self._say, debug, memory_gib=budget.own_gib if budget else None)
+            )
             await runner.prefetch_weights()
             async with turn_to_load(self._say):
                 facts = await runner.load()
