@@ -97,7 +97,7 @@ def test_ctrl_c_cancels_and_saves_the_finished_images(stoker, client, tmp_path):
 )
 def test_flags_that_cannot_work_are_refused_before_anything_is_sent(flags, word, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("stoker_cli.options.connect", lambda *_: pytest.fail("it went on to connect"))
+    monkeypatch.setattr("stoker_cli.options.Stoker", lambda *_, **__: pytest.fail("it went on to connect"))
     result = CliRunner().invoke(app, [*DRAW, *flags])
     assert result.exit_code == 2
     assert word in result.output
