@@ -35,7 +35,7 @@ def submit(client, tmp_path):
 
 
 @pytest.fixture
-def decode(client, submit):
+def hear(client, submit):
     return lambda sound, **options: finished(client, submit(sound, **options))
 
 
@@ -69,14 +69,14 @@ def test_every_ordinary_file_gives_the_words_of_a_clean_wav(client, submit):
 @pytest.mark.parametrize("vad", [True, False])
 def test_silence_and_a_tone_succeed_with_no_text(hear, vad):
     for sound in (silence(40), media.tone(5)):
-        result = decode(sound, vad=vad).result
+        result = hear(sound, vad=vad).result
         assert (result.text, result.segments, result.language, result.duration) == ("", [], None, len(sound) / RATE)
 
 
 @pytest.mark.parametrize("vad", [True, False])
 def test_a_long_silent_opening_counts_in_the_times_and_not_in_the_language(hear, vad):
     hiss = np.random.default_rng(0).normal(0, 0.001, 70 * RATE).astype(np.float32)
-    result = decode(np.concatenate([hiss, german()]), vad=vad).result
+    result = hear(np.concatenate([hiss, german()]), vad=vad).result
     assert result.language == "de"
     assert words_of(result.text).startswith("guten morgen ich habe eine frage")
     assert result.segments[0].start == pytest.approx(70, abs=0.5)
@@ -84,8 +84,8 @@ def test_a_long_silent_opening_counts_in_the_times_and_not_in_the_language(hear,
 
 def test_a_damaged_recording_gives_what_is_left_with_a_warning(hear):
     sound = np.concatenate([spoken(), media.tone(10)])
-    cut_off = decode(media.encode([sound], "mp3", "libmp3lame", 44_100)[:-30_000])
-    scratched = decode(media.scratched(media.ORDINARY["phone.m4a"](sound)))
+    cut_off = hear(media.encode([sound], "mp3", "libmp3lame", 44_100)[:-30_000])
+    scratched = hear(media.scratched(media.ORDINARY["phone.m4a"](sound)))
     assert [words_of(job.text) for job in (cut_off, scratched)] == [words_of(SENTENCE)] * 2
     assert "audio_cut_off" in [warning.code for warning in cut_off.warnings]
     assert [warning.code for warning in scratched.warnings] == ["audio_damaged"]
@@ -124,7 +124,7 @@ def test_greedy_decoding_and_its_scores_agree_with_transformers(hear):
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
     sound = spoken()
-    (segment,) = decode(sound, language="English", return_timestamps=False, vad=False, temperature=0).result.segments
+    (segment,) = hear(sound, language="English", return_timestamps=False, vad=False, temperature=0).result.segments
     model = WhisperForConditionalGeneration.from_pretrained(TINY)
     features = WhisperProcessor.from_pretrained(TINY)(sound, sampling_rate=RATE, return_tensors="pt").input_features
     theirs = model.generate(features, language="en", return_dict_in_generate=True, output_scores=True)
@@ -144,25 +144,25 @@ def test_beams_find_the_words_and_a_score_no_worse_than_greedy(hear):
 
 
 def test_another_language_is_translated(hear):
-    result = decode(german(), language="<|de|>", task="translate", temperature=0).result
+    result = hear(german(), language="<|de|>", task="translate", temperature=0).result
     assert result.language == "de"
     assert "i have a question" in words_of(result.text)
 
 
 def test_hints_set_the_spelling_and_stay_text(hear):
     sound = synthesize("Yesterday I met Katherine at the station.")
-    assert "Kathryn" not in decode(sound).text
-    assert "Kathryn" in decode(sound, hotwords=["Kathryn", "<|endoftext|>"]).text
-    long = decode(sound, initial_prompt=" ".join(STORY * 3) + " Her name is Kathryn.")
+    assert "Kathryn" not in hear(sound).text
+    assert "Kathryn" in hear(sound, hotwords=["Kathryn", "<|endoftext|>"]).text
+    long = hear(sound, initial_prompt=" ".join(STORY * 3) + " Her name is Kathryn.")
     assert "Kathryn" in long.text
     assert [warning.code for warning in long.warnings] == ["prompt_truncated"]
 
 
 def test_token_options_reach_the_engine(hear):
-    plain = decode(spoken(), return_timestamps=False).result.segments[0].token_ids
+    plain = hear(spoken(), return_timestamps=False).result.segments[0].token_ids
 
     def tokens(**options):
-        job = decode(spoken(), return_timestamps=False, temperature=0, **options)
+        job = hear(spoken(), return_timestamps=False, temperature=0, **options)
         return job.result.segments[0].token_ids, [warning.code for warning in job.warnings]
 
     assert tokens(max_new_tokens=3) == (plain[:3], ["token_limit"])
@@ -178,7 +178,7 @@ def test_an_unlikely_window_falls_back_and_a_seed_repeats(hear):
     wild, again, other = (hear(spoken(), temperature=2, seed=seed, **options).result for seed in (1, 1, 2))
     assert wild.text == again.text != other.text
     assert wild.segments[0].avg_logprob < -1
-    (segment,) = decode(spoken(), temperature=[2, 0.1, 0], seed=1, **options).result.segments
+    (segment,) = hear(spoken(), temperature=[2, 0.1, 0], seed=1, **options).result.segments
     assert (words_of(segment.text), segment.temperature) == (words_of(SENTENCE), 0.1)
     assert -0.5 < segment.avg_logprob < 0
 
