@@ -129,7 +129,7 @@ def test_replacing_every_worker_and_switching_weights_under_load_fails_and_mixes
 
 @pytest.mark.slow
 def test_workers_on_one_gpu_load_one_at_a_time(deploy, tmp_path):
-    fake_driver = ROOT / "tests/hosts/nvml.c"
+    fake_driver = ROOT / "tests/workers/hosts/nvml.c"
     subprocess.run(["gcc", "-shared", "-fPIC", fake_driver, "-o", tmp_path / "libnvidia-ml.so.1"], check=True)
     (gate := tmp_path / "gate").touch()
     cluster = deploy(models={"m": scripted_model(engine={"load_while_exists": str(gate)})}).start(workers=[])
