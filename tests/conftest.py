@@ -11,6 +11,7 @@ from stoker_schemas.config import Settings  # noqa: E402
 from stoker_store.redis.tickets import celery_app  # noqa: E402
 from stoker_store.store import Store  # noqa: E402
 from tests.support.cluster import Cluster, Servers, scripted_model  # noqa: E402
+from tests.support.groups import for_this_group, stop_clusters  # noqa: E402
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -18,7 +19,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None)
 hypothesis.settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.browser", "tests.support.models"]
+pytest_plugins = ["tests.support.browser", "tests.support.groups", "tests.support.models"]
 
 _API_TESTS = Path(__file__).with_name("api")
 # Fixtures that files in several folders use. A file that uses two goes with the later one.
@@ -41,7 +42,10 @@ def pytest_collection_modifyitems(items):
 def servers(tmp_path_factory):
     servers = Servers(tmp_path_factory.mktemp("servers"), fsync="off")
     yield servers
-    servers.stop()
+    try:
+        stop_clusters()
+    finally:
+        servers.stop()
 
 
 @pytest.fixture
@@ -59,7 +63,7 @@ async def store(settings):
     await store.close()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared(servers, tmp_path_factory):
     """Two API replicas for tests that break nothing. `single` has one slot, and `unserved` has no worker."""
     models = {
@@ -68,9 +72,14 @@ def shared(servers, tmp_path_factory):
         "unserved": scripted_model(min_workers=0, max_workers=3),
         "ears": scripted_model(task="whisper"),
     }
-    with Cluster(servers, tmp_path_factory.mktemp("shared"), models=models) as cluster:
-        yield cluster.start(apis=2, workers=["scripted", "single"])
-        assert "Traceback" not in cluster.logs()
+
+    @contextlib.contextmanager
+    def start():
+        with Cluster(servers, tmp_path_factory.mktemp("shared"), models=models) as cluster:
+            yield cluster.start(apis=2, workers=["scripted", "single"])
+            assert "Traceback" not in cluster.logs()
+
+    return for_this_group("shared", start)
 
 
 @pytest.fixture

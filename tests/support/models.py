@@ -8,6 +8,7 @@ import pytest
 from stoker_schemas.hardware import gpus
 from tests.support.cluster import Cluster
 from tests.support.forking import ForkServer
+from tests.support.groups import for_this_group
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -34,8 +35,13 @@ def forks():
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def text_cluster(servers, tmp_path_factory):
     """One API and one worker for the model `chat`. Leave both running."""
-    with Cluster(servers, tmp_path_factory.mktemp("text"), models={"chat": text_model()}) as cluster:
-        yield cluster.start()
+
+    @contextlib.contextmanager
+    def start():
+        with Cluster(servers, tmp_path_factory.mktemp("text"), models={"chat": text_model()}) as cluster:
+            yield cluster.start()
+
+    return for_this_group("text", start)

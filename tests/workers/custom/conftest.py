@@ -9,7 +9,7 @@ from tests.support.waiting import until
 MODULE = "tests.workers.custom.models"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def custom_cluster(servers, tmp_path_factory):
     """`meeting` has no worker at first. `shout` is the docs' example, and lies in the working folder."""
     folder = tmp_path_factory.mktemp("custom")
