@@ -64,7 +64,8 @@ def test_an_option_that_the_mode_rules_out_is_refused_by_name(client, option):
 
 @pytest.mark.timeout(240)
 def test_only_a_job_that_would_need_a_replay_starts_over(tiny, client):
-    inputs = {"greedy": ENDLESS, "sampled": ENDLESS | {"seed": 1}, "counted": ENDLESS | {"presence_penalty": 1.0}}
+    long = ENDLESS | {"max_new_tokens": 300}
+    inputs = {"greedy": long, "sampled": long | {"seed": 1}, "counted": long | {"presence_penalty": 1.0}}
     jobs = submit_all(client, inputs)
     with followed(client, jobs, tokens=5) as streams:
         with frozen(tiny.cluster.workers[0]):
@@ -72,7 +73,7 @@ def test_only_a_job_that_would_need_a_replay_starts_over(tiny, client):
         streams = {name: stream.result() for name, stream in streams.items()}
     for name, events in streams.items():
         job, taken_back = check_stream(events), name == "counted"
-        assert (job.attempt, job.result.usage.output_tokens, rewinds(events)) == (2, 1000, taken_back)
+        assert (job.attempt, job.result.usage.output_tokens, rewinds(events)) == (2, 300, taken_back)
         assert [warning.code for warning in job.warnings] == ["output_taken_back"] * taken_back
 
 
