@@ -22,7 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 5
+SCHEMA_REVISION = 6
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -238,6 +238,14 @@ batch_refusals = Table(
     Column("batch_id", _Id, ForeignKey("batches.id", ondelete="CASCADE"), primary_key=True),
     Column("line", Integer, primary_key=True),
     _required("error", JSON),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("holder", Text),
+    _required("expires_at", _Time),
 )
 
 secrets = Table("secrets", metadata, Column("name", Text, primary_key=True), _required("value", Text))
