@@ -9,8 +9,8 @@ from datetime import datetime
 
 from stoker_schemas.codec import Json
 from stoker_schemas.events import cut_short, fold, fold_job_fields
-from stoker_schemas.jobs import ENDED, Status
-from stoker_schemas.kinds import RESULT_FILES, RULES, lists_its_files
+from stoker_schemas.jobs import ENDED, Job, Status
+from stoker_schemas.kinds import KINDS, RESULT_FILES, RULES, lists_its_files
 
 TAKEN_BACK = {
     "code": "output_taken_back",
@@ -71,10 +71,35 @@ class JobRow:
     webhook: Json | None
     details: Json | None
     counted: dict[str, float] | None
+    input_omitted: bool = False
+    """The input is large, and was left in Postgres. `LargeValues.load` fetches it."""
+    result_omitted: bool = False
+    """The same for `result`, `checkpoint` and `details`, which only make sense together."""
 
     @property
     def ended(self) -> bool:
         return self.status in ENDED
+
+    @property
+    def whole(self) -> bool:
+        """Nothing is omitted, so it can be shown to a client."""
+        return not (self.input_omitted or self.result_omitted)
+
+    def fill_from(self, other: "JobRow") -> None:
+        """Take what was omitted from a row of the same job, which has the result that is stored."""
+        if self.input_omitted:
+            self.input, self.input_omitted = other.input, other.input_omitted
+        if self.result_omitted:
+            self.result, self.checkpoint, self.details = other.result, other.checkpoint, other.details
+            self.result_omitted = other.result_omitted
+
+    def can_fold(self, event_type: str, data: Json) -> bool:
+        """False without the result so far, and for an event of a newer release, of which a part would be lost."""
+        if self.result_omitted or self.kind not in KINDS:
+            return False
+        if event_type == "snapshot":
+            return data.keys() <= Job.model_fields.keys() | _detail_names()
+        return event_type != "progress" or data.keys() <= RULES.keys()
 
     def copy(self) -> "JobRow":
         return replace(self, result=copy.deepcopy(self.result), details=copy.deepcopy(self.details))
@@ -90,14 +115,15 @@ class JobRow:
         """Take the partial result from a snapshot."""
         self.result, self.progress, self.warnings = job["result"], job["progress"], job["warnings"]
         self.model_revision, self.checkpoint = job["model_revision"], None
-        names = {rule.into or key for key, rule in RULES.items() if rule.on_job} - {"progress"}
-        self.details = {name: job[name] for name in names if job.get(name, "") != ""} or None
+        self.details = {name: job[name] for name in _detail_names() if job.get(name, "") != ""} or None
 
     def warn(self, warning: Json) -> None:
         if warning not in self.warnings:
             self.warnings = [*self.warnings, warning]
 
     def to_json(self, queue: Json | None = None) -> Json:
+        if not self.whole:
+            raise ValueError(f"The large values of job {self.id} have not been loaded.")
         result, path = self.result, f"/v1/jobs/{self.id}"
         # A job that was stopped while it had no worker had nobody to close its outputs.
         if self.status in (Status.CANCELLED, Status.EXPIRED) and (closing := cut_short(result, self.kind)):
@@ -137,8 +163,12 @@ class JobRow:
 
 
 # Listed by name, so that a newer schema's extra columns do no harm.
-FIELDS = [field.name for field in fields(JobRow)]
+FIELDS = [field.name for field in fields(JobRow) if not field.name.endswith("_omitted")]
 COLUMNS = ", ".join(f"jobs.{name}" for name in FIELDS)
+
+
+def _detail_names() -> set[str]:
+    return {rule.into or key for key, rule in RULES.items() if rule.on_job} - {"progress"}
 
 
 def _iso(moment: datetime | None) -> str | None:

@@ -13,7 +13,7 @@ from stoker_schemas.events import check_update, coalesce
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import RESULT_FILES, lists_its_files
 from stoker_store.files.records import Files
-from stoker_store.jobs.rows import attempt_id
+from stoker_store.jobs.rows import JobRow, attempt_id
 from stoker_store.jobs.transitions import Claim, Reason
 from stoker_store.redis.entries import Entry, seq_of, snapshot_entry, status_entry
 from stoker_store.redis.event_log import Logged
@@ -33,12 +33,14 @@ class Attempt:
         self, claim: Claim, lease_until: float, files: Files, on_news: Callable[["Attempt", bool], None]
     ) -> None:
         row = claim.row
-        self.row, self.seconds_left, self._files, self._on_news = row, claim.seconds_left, files, on_news
+        self.row, self._files, self._on_news = row, files, on_news
+        self._deadline = None if claim.seconds_left is None else time.monotonic() + claim.seconds_left
         self.id, self.tenant, self.kind = attempt_id(row.id, row.epoch), row.tenant, row.kind
         self.lease_until = lease_until
         """On this process's clock, and a little before the database's lease ends."""
         self.moved = False
         """The runner has shown life since this was last cleared."""
+        self.loading: asyncio.Task[JobRow | None] | None = None
         self.running: asyncio.Task[Json | None] | None = None
         self.stop_reason: Reason | None = None
         self.error: Failure | None = None
@@ -130,17 +132,25 @@ class Attempt:
         self.row.result_seq = self._next_seq() if self.needs_snapshot else started.seq
         self._on_news(self, True)
 
+    def end_unopened(self) -> None:
+        """Give the result a seq that no client holds, so that each gets a snapshot before the terminal event."""
+        self.row.result_seq = self._next_seq()
+
     def stop(self, reason: Reason) -> None:
         """The first reason counts, except that nothing outranks losing the job."""
         first = self.stop_reason is None
         if first or reason is Reason.LOST:
             self.stop_reason = reason
-        if first and self.running:
-            self.running.cancel()
+        if first and (task := self.running or self.loading):
+            task.cancel()
 
     def fail(self, error: Failure) -> None:
         self.error = self.error or error
         self.stop(Reason.FAILED)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
 
     @property
     def in_runner(self) -> bool:

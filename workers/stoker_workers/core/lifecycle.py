@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
+from typing import Any
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
@@ -43,7 +44,8 @@ class Lifecycle:
         self._handing_back = False
         self._tickets_in_hand = self._stalled_ticks = 0
         self._claim = Grouper(self._claim_many)
-        self._settle = Grouper(self._settle_many, lambda partial: partial.size)
+        self._settle = Grouper(store.transitions.settle, lambda partial: partial.size)
+        self._announce = Grouper(self._announce_many)
         # A nudge can overtake the answer to the claim that it is about.
         self._nudged: OrderedDict[str, None] = OrderedDict()
 
@@ -123,14 +125,18 @@ class Lifecycle:
         return attempts + [None] * (len(tickets) - len(claims))
 
     async def _run(self, attempt: Attempt) -> Reason:
-        await self._open(attempt)
+        if attempt.row.id in self._nudged:
+            attempt.stop(Reason.CANCELLED)
+        elif self._handing_back:
+            attempt.stop(Reason.DRAINED)
+        if not (attempt.row.whole or attempt.stop_reason):
+            await self._load(attempt)
+        if attempt.row.whole:
+            await self._open(attempt)
         if attempt.stop_reason:
             return attempt.stop_reason
         running = attempt.running = asyncio.create_task(self._call_runner(attempt))
-        await asyncio.wait([running], timeout=attempt.seconds_left)
-        if not running.done():
-            attempt.stop(Reason.EXPIRED)
-            await asyncio.wait([running])
+        await _until_deadline(attempt, running)
         error = None if running.cancelled() else running.exception()
         if isinstance(error, EngineDead):
             self.crash(str(error))
@@ -146,6 +152,19 @@ class Lifecycle:
             attempt.fail(Failure(Code.RUNNER_FAILED, "The runner cancelled itself."))
         return attempt.stop_reason or Reason.DRAINED
 
+    async def _load(self, attempt: Attempt) -> None:
+        """Fetch what the claim left out, unless the job is stopped first. The heartbeat renews its lease meanwhile."""
+        row = attempt.row
+        loading = attempt.loading = asyncio.create_task(until_stored(lambda: self._store.large_values.load(row)))
+        await _until_deadline(attempt, loading)
+        attempt.loading = None
+        if loading.cancelled():
+            return
+        if (stored := loading.result()) and stored.epoch == row.epoch:
+            row.fill_from(stored)
+        else:
+            attempt.stop(Reason.LOST)
+
     async def _open(self, attempt: Attempt) -> None:
         row = attempt.row
         if row.stale:
@@ -158,10 +177,6 @@ class Lifecycle:
         if row.model_revision != self._me.model_revision:
             attempt.start_over(f"The model changed from revision {row.model_revision}, so the job started over.")
             row.model_revision = self._me.model_revision
-        if row.id in self._nudged:
-            attempt.stop(Reason.CANCELLED)
-        elif self._handing_back:
-            attempt.stop(Reason.DRAINED)
 
     async def _call_runner(self, attempt: Attempt) -> Json | None:
         attempt.input = KINDS[attempt.kind].input.model_validate(attempt.row.input)
@@ -170,9 +185,12 @@ class Lifecycle:
     async def _conclude(self, attempt: Attempt, reason: Reason) -> None:
         row = attempt.row
         await self.publisher.finish(attempt)
-        if reason in (Reason.CANCELLED, Reason.EXPIRED) and (closing := cut_short(row.result, row.kind)):
-            attempt.report(closing)
-            await self.publisher.finish(attempt)
+        if reason in (Reason.CANCELLED, Reason.EXPIRED):
+            if not row.whole:
+                attempt.end_unopened()
+            elif closing := cut_short(row.result, row.kind):
+                attempt.report(closing)
+                await self.publisher.finish(attempt)
         if attempt.stop_reason is Reason.LOST:
             return
         if reason is Reason.SUCCEEDED and row.result is None:
@@ -180,16 +198,25 @@ class Lifecycle:
         if reason is Reason.SUCCEEDED and attempt.error:
             reason = Reason.FAILED
         partial = Partial.of(row, reason, attempt.error)
-        if await until_stored(lambda: self._settle(partial)):
+        if settled := await until_stored(lambda: self._settle(partial)):
             attempt.outcome = reason
+            settled.fill_from(row)
+            await self._announce(settled)
         if row.suspect or self._settings.tenant(row.tenant).max_running:
             # Tickets were spent in vain on the jobs that had to wait for this one.
             self._store.tickets.send(row.model)
 
-    async def _settle_many(self, partials: list[Partial]) -> list[JobRow | None]:
-        rows = await self._store.transitions.settle(partials)
-        await self._store.announce([row for row in rows if row])
-        return rows
+    async def _announce_many(self, rows: list[JobRow]) -> list[None]:
+        await self._store.announce(rows)
+        return [None] * len(rows)
+
+
+async def _until_deadline(attempt: Attempt, task: asyncio.Task[Any]) -> None:
+    """Wait for a task that stopping the attempt cancels."""
+    await asyncio.wait([task], timeout=attempt.seconds_left)
+    if not task.done():
+        attempt.stop(Reason.EXPIRED)
+        await asyncio.wait([task])
 
 
 def _explain(row: JobRow, error: BaseException) -> Failure:

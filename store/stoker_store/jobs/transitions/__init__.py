@@ -1,4 +1,4 @@
-"""Every change of a job's state."""
+"""Every change of a job's state. The rows that come back may lack their large values, but for `submit`'s."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,11 +7,12 @@ from typing import Any
 from psycopg.errors import ForeignKeyViolation
 from sqlalchemy import exc
 
-from stoker_schemas.codec import dumps
+from stoker_schemas.codec import dumps, loads
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.kinds import KINDS
 from stoker_store.jobs import order
+from stoker_store.jobs.large_values import LargeValues
 from stoker_store.jobs.rows import JobRow
 from stoker_store.jobs.transitions import statements
 from stoker_store.jobs.transitions.values import Claim, NewJob, Partial, Reason
@@ -19,22 +20,25 @@ from stoker_store.postgres.database import Database
 
 __all__ = ["Claim", "NewJob", "Partial", "Reason", "Transitions"]
 
-_SLOWEST_BYTES_PER_SECOND = 500_000
-
 
 class Transitions:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._timeout, self._settings = database.fetch, database.timeout, settings
+        self._fetch, self._settings = database.fetch, settings
+        self.large_values = LargeValues(database)
         self._claimable = order.parameters(settings)
 
     async def submit(self, jobs: list[NewJob]) -> list[JobRow | None]:
         """Each job's row, or None where its idempotency key is taken."""
         try:
-            stored = {row.id: row for row in _rows(await self._fetch(statements.SUBMIT, jobs=dumps(jobs)))}
+            found = await self.large_values.write(statements.SUBMIT, "jobs", jobs)
         except exc.IntegrityError as error:
             if isinstance(error.orig, ForeignKeyViolation):
                 raise Failure(Code.FILE_NOT_FOUND, "A file that the job names has just been deleted.") from None
             raise
+        stored = {row.id: row for row in _rows(found)}
+        for job in jobs:
+            if (row := stored.get(job.id)) and row.input_omitted:
+                row.input, row.input_omitted = loads(job.input), False
         return [stored.get(job.id) for job in jobs]
 
     async def claim(self, model: str, worker: str, revision: str, count: int, suspects: int = 1) -> list[Claim]:
@@ -59,14 +63,15 @@ class Transitions:
         return {(job_id, epoch): stop and Reason(stop) for job_id, epoch, stop in found}
 
     async def checkpoint(self, partials: list[Partial]) -> list[bool]:
-        stored = {row.id for row in await self._fetch(statements.CHECKPOINT, **self._partials_and_timeout(partials))}
+        stored = {row.id for row in await self.large_values.write(statements.CHECKPOINT, "partials", partials)}
         return [partial.id in stored for partial in partials]
 
     async def settle(self, partials: list[Partial]) -> list[JobRow | None]:
         """End each attempt for its `reason`. None where the epoch has moved on."""
-        found = await self._fetch(
+        found = await self.large_values.write(
             statements.SETTLE,
-            **self._partials_and_timeout(partials),
+            "partials",
+            partials,
             max_losses=self._settings.max_losses,
             max_crashes=self._settings.max_crashes,
             retention=self._settings.retention_seconds,
@@ -112,11 +117,6 @@ class Transitions:
 
     async def purge(self, limit: int) -> list[str]:
         return [row.id for row in await self._fetch(statements.PURGE, limit=limit)]
-
-    def _partials_and_timeout(self, partials: list[Partial]) -> dict[str, Any]:
-        """With a fixed timeout, a large enough result could never be stored."""
-        encoded = dumps(partials)
-        return {"partials": encoded, "timeout": self._timeout + len(encoded) / _SLOWEST_BYTES_PER_SECOND}
 
 
 def _rows(found: Sequence[Any]) -> list[JobRow]:

@@ -49,12 +49,17 @@ class NewJob:
     traceparent: str | None = None
     batch_id: str | None = None
 
+    @property
+    def size(self) -> int:
+        return len(self.input)
+
 
 @dataclass(slots=True)
 class Partial:
     """A job's partial result at one moment. Users' JSON is already encoded: Postgres could not unpack it."""
 
     id: str
+    tenant: str
     epoch: int
     result: str | None
     result_seq: int
@@ -74,6 +79,8 @@ class Partial:
     """What this attempt adds to that."""
     share_left: float = 1
     cost_spent: float = 0
+    result_omitted: bool = False
+    """The stored result, checkpoint and details stay as they are."""
 
     @classmethod
     def of(cls, row: JobRow, reason: Reason | None = None, error: Failure | None = None) -> "Partial":
@@ -86,6 +93,7 @@ class Partial:
         grown = {unit: total for unit, total in totals.items() if total > before.get(unit, 0)}
         return cls(
             id=row.id,
+            tenant=row.tenant,
             epoch=row.epoch,
             result=_encoded(row.result),
             result_seq=row.result_seq,
@@ -103,6 +111,7 @@ class Partial:
             uncounted={unit: total - before.get(unit, 0) for unit, total in grown.items()} or None,
             share_left=_share_left(row.progress, reason),
             cost_spent=kind.cost_spent(result, progress) if kind else 0,
+            result_omitted=row.result_omitted,
         )
 
     @property
