@@ -16,7 +16,7 @@ import psycopg
 import redis
 
 from stoker import Stoker
-from stoker_cli.stack.part import Part
+from stoker_cli.stack.part import ForkedPart
 from stoker_cli.stack.servers import Postgres, Redis, free_port
 from stoker_migrations import migrate
 from stoker_schemas.access import Role
@@ -24,6 +24,7 @@ from stoker_schemas.config import Settings
 from stoker_store.keys import Keys
 from stoker_store.postgres.database import Database
 from stoker_workers.core.reaper import Reaper
+from stoker_workers.forking.client import ForkServer
 from tests.support.scripted import RUNNER
 from tests.support.waiting import until
 
@@ -32,7 +33,19 @@ STOKER = [sys.executable, "-m", "stoker_cli"]
 # For an engine. On a busy machine threads mostly wait for each other, and sums round differently when they are split.
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
+# A process with one of these variables must be a new program: they are read as Python starts, or on import.
+_READ_EARLY = ("PYTHON", "LD_", "HF_")
+_SERVER_MODULES = ("stoker_cli.main", "stoker_api.server", "stoker_workers.core.worker", "celery.apps.worker")
+
 reaper = functools.cache(Reaper)
+
+
+@functools.cache
+def warm(*modules, **variables):
+    """A warm process, for as long as this one runs. It imports in the background."""
+    # It inherits the reaper's mark.
+    reaper()
+    return ForkServer.start(modules, os.environ | {"PYTHONPATH": str(ROOT)} | variables)
 
 
 def scripted_model(**config):
@@ -110,7 +123,7 @@ class Cluster:
     """One deployment. Use as a context manager."""
 
     def __init__(self, servers, folder, program=STOKER, forks=None, **settings):
-        """With `forks`, a `ForkServer`, workers start from that."""
+        """In a test, processes start as forks, and with `forks`, workers from that. A benchmark's are new programs."""
         folder.mkdir(parents=True, exist_ok=True)
         self.servers, self.folder, self._program = servers, folder, program
         self._forks = forks
@@ -161,9 +174,7 @@ class Cluster:
 
     def start_api(self, wait=True, env=None, **changes):
         port = free_port()
-        api = self._start(
-            f"api-{len(self.apis)}", ["api", "--port", str(port)], self.environment(**changes) | (env or {})
-        )
+        api = self._start(f"api-{len(self.apis)}", ["api", "--port", str(port)], env or {}, changes)
         api.url = f"http://127.0.0.1:{port}"
         self.apis.append(api)
         if wait:
@@ -173,7 +184,7 @@ class Cluster:
     def start_worker(self, model=None, wait=True, env=None, **changes):
         port = free_port()
         flags = ["worker", "--model", model or next(iter(self.settings.models)), "--health-port", str(port)]
-        worker = self._start(f"worker-{len(self.workers)}", flags, self.environment(**changes) | (env or {}))
+        worker = self._start(f"worker-{len(self.workers)}", flags, env or {}, changes)
         worker.url = f"http://127.0.0.1:{port}"
         self.workers.append(worker)
         if wait:
@@ -204,11 +215,14 @@ class Cluster:
     def logs(self):
         return "\n".join(f"--- {path.name}\n{path.read_text()}" for path in sorted(self.folder.glob("*.log")))
 
-    def _start(self, name, arguments, env):
-        log_file = self.folder / f"{name}.log"
+    def _start(self, name, arguments, env, changes):
+        log_file, environment = self.folder / f"{name}.log", self.environment(**changes) | env
         if self._forks and arguments[0] == "worker":
-            return self._forks.start(name, arguments, env, log_file)
-        part = Part(name, [*self._program, *arguments], reaper(), log_file, env=env, cwd=self.folder)
+            return self._forks.start(name, arguments, environment, log_file)
+        part = ForkedPart(name, [*self._program, *arguments], reaper(), log_file, env=environment, cwd=self.folder)
+        in_a_test = "PYTEST_CURRENT_TEST" in os.environ
+        if in_a_test and self._program == STOKER and not any(variable.startswith(_READ_EARLY) for variable in env):
+            part.forks = warm(*_SERVER_MODULES)
         part.start()
         return part
 

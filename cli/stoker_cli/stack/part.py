@@ -2,15 +2,17 @@
 
 import contextlib
 import logging
+import os
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_workers.core.reaper import Reaper
+from stoker_workers.forking.client import CannotFork, Child, ForkServer
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +26,9 @@ class Part:
         self, name: str, command: Sequence[str | Path], reaper: Reaper, log_file: Path | None = None, **options: Any
     ) -> None:
         """`options` go to `Popen`."""
-        self.name, self._command, self._reaper, self._log_file, self._options = (
-            name,
-            command,
-            reaper,
-            log_file,
-            options,
-        )
-        self.process: subprocess.Popen[bytes] | None = None
+        self.name, self._command, self._reaper = name, command, reaper
+        self._log_file, self._options = log_file, options
+        self.process: subprocess.Popen[bytes] | Child | None = None
         self._started_at = self._restart_at = 0.0
         self._failures = 0
 
@@ -41,18 +38,7 @@ class Part:
 
     def start(self) -> None:
         with self._log_file.open("ab") if self._log_file else contextlib.nullcontext() as output:
-            # In a session of its own, Ctrl-C reaches only the stack, which stops its parts in order.
-            self.process = subprocess.Popen(
-                self._command,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                **self._options,
-            )
-        with contextlib.suppress(BrokenPipeError), self.process.stdin or contextlib.nullcontext() as pipe:
-            if pipe:
-                pipe.write(self.input())
+            self.process = self._start_process(output)
         self._started_at, self._restart_at = time.monotonic(), 0
         self._reaper.adopt(self.process.pid, self.stop_signal)
 
@@ -96,3 +82,32 @@ class Part:
                 self.process.wait(seconds)
             self.process.kill()
             self.process.wait()
+
+    def _start_process(self, output: IO[bytes] | None) -> subprocess.Popen[bytes] | Child:
+        # In a session of its own, Ctrl-C reaches only the stack, which stops its parts in order.
+        process = subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True, **self._options
+        )
+        assert process.stdin
+        with contextlib.suppress(BrokenPipeError), process.stdin as pipe:
+            pipe.write(self.input())
+        return process
+
+
+class ForkedPart(Part):
+    """A Python program that starts as a fork of `forks`, or in the ordinary way if that cannot be done."""
+
+    forks: ForkServer | None = None
+
+    def _start_process(self, output: IO[bytes] | None) -> subprocess.Popen[bytes] | Child:
+        if self.forks:
+            with contextlib.suppress(CannotFork), Path(os.devnull).open("rb") as nothing:
+                files = {0: nothing.fileno()} | (dict.fromkeys((1, 2), output.fileno()) if output else {})
+                return self.forks.fork(
+                    [str(argument) for argument in self._command[1:]],
+                    files=files,
+                    environment=self._options.get("env"),
+                    folder=self._options.get("cwd"),
+                    new_session=True,
+                )
+        return super()._start_process(output)

@@ -1,0 +1,1 @@
+"""Starts Python programs as forks of a process that has made their imports, which are most of a start."""
