@@ -2,14 +2,18 @@
 
 import contextlib
 import random
+import signal
+import sys
 import time
 
 from bench.common import deployment, verdict
-from tests.support.cluster import frozen, kill
+from tests.support.cluster import family, frozen, kill, send
 from tests.support.faults import Cable, Subscriber, long_script
 from tests.support.waiting import until
 
-ROUNDS = 3
+ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 3
+# In seconds. Only a killed worker's connection closes, so the others wait for the lease.
+TARGETS = {"killed": 1.5, "frozen": 10, "cut off": 10}
 
 
 def pause(cluster, fault):
@@ -22,7 +26,8 @@ def pause(cluster, fault):
     began = time.perf_counter()
     with frozen(victim) if fault == "frozen" else contextlib.nullcontext():
         if fault == "killed":
-            kill(victim)
+            # Its reaper first, as when a container is killed.
+            send(family(victim)[::-1], signal.SIGKILL)
         for cable in cables.values() if fault == "cut off" else ():
             cable.whole.clear()
         until(lambda: "@1 " not in subscriber.text[-12:], 60)
@@ -37,6 +42,6 @@ def pause(cluster, fault):
 if __name__ == "__main__":
     with deployment() as cluster:
         cluster.start(workers=[])
-        for fault in ("killed", "frozen", "cut off"):
+        for fault, target in TARGETS.items():
             worst = max(pause(cluster, fault) for _ in range(ROUNDS))
-            verdict(f"Worker {fault}", f"text goes on after at most {worst:.1f} s", "10 s", worst <= 10)
+            verdict(f"Worker {fault}", f"text goes on after at most {worst:.2f} s", f"{target} s", worst <= target)

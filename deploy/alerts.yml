@@ -37,8 +37,29 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations: { summary: "Pool {{ $labels.model }} is short of KV cache. Lower its slots." }
+      - alert: StokerModelWasRemoved
+        expr: max by (model) (stoker_pool_removed) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Jobs wait for {{ $labels.model }}, which is in no config. They fail after removed_model_seconds."
+      - alert: StokerPostgresRefusesWrites
+        expr: min(stoker_postgres_writable) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "Postgres is read-only, or its disk is full. No job can be stored." }
       - alert: StokerRedisIsDown
         expr: min(stoker_redis_up) == 0
         for: 1m
         labels: { severity: critical }
-        annotations: { summary: "Redis is out of reach. Jobs are accepted and kept, but none starts." }
+        annotations: { summary: "Redis is out of reach. Jobs still run, but start later and stream by snapshots." }
+      - alert: StokerRedisRefusesWrites
+        expr: count(stoker_redis_writable == 0 and stoker_redis_up == 1) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "Redis is full or read-only. Jobs still run, but start later and stream by snapshots." }
+      - alert: StokerKeeperIsNotRunning
+        expr: min(stoker_keeper_up) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "No replica runs the keeper, or one of its passes keeps failing. `/readyz` says which." }

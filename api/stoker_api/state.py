@@ -16,8 +16,9 @@ from stoker_api.jobs.admission import Admission
 from stoker_api.jobs.queue_position import QueuePositions
 from stoker_api.jobs.service import JobService
 from stoker_api.jobs.submit import Submitter
-from stoker_api.keeper.passes import start_passes
+from stoker_api.keeper.thread import KeeperThread
 from stoker_api.models.fleet_view import FleetView
+from stoker_api.models.health import HealthCheck
 from stoker_api.models.metrics import Metrics
 from stoker_api.models.tenant_catalogs import TenantCatalogs
 from stoker_api.streaming.follower import Follower, FollowerFactory
@@ -70,7 +71,7 @@ class AppState:
             authenticator=self.authenticator,
             jobs=self.jobs,
             follow=self.follow,
-            status_feed=StatusFeed(self._hub, self.fleet_view, settings),
+            status_feed=StatusFeed(self._hub, self.fleet_view),
             limits=settings.limits,
         )
 
@@ -85,8 +86,12 @@ class AppState:
             lookups=self._lookups,
         )
 
+        self._keeper = KeeperThread(settings)
+        self.health = HealthCheck(
+            keeper=self._keeper.status, fleet_view=self.fleet_view, redis=store.redis, settings=settings
+        )
         self.metrics = Metrics(
-            models=settings.models,
+            health=self.health,
             fleet_view=self.fleet_view,
             fleet=store.fleet,
             redis=store.redis,
@@ -101,13 +106,16 @@ class AppState:
         self._tasks.start(every(tick, self.fleet_view.refresh))
         self._tasks.start(every(tick, self.fleet_view.count_long_backlog))
         self._tasks.start(every(tick, self._check_keys))
-        self._tasks.start(self._batch_scheduler().run())
-        start_passes(self.store, self.settings, self.signer, self._tasks)
+        self._tasks.start(every(tick, self.health.log_changes))
+        batch_scheduler = self._batch_scheduler()
+        self._tasks.start(batch_scheduler.run())
+        self._keeper.start(on_batches_due=batch_scheduler.wake)
 
     def close_streams(self) -> None:
         self._hub.close()
 
     async def stop(self) -> None:
+        await self._keeper.stop()
         await self.jobs.finish_background_cancels()
         await self._tasks.stop()
         await self.store.close()

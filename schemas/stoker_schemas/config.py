@@ -70,6 +70,8 @@ class Settings(Closed):
     """A job fails once this many engine crashes have been charged to it."""
     load_failure_seconds: float = Field(300, gt=0)
     """How long a job waits for a model that has no worker and keeps failing to load."""
+    removed_model_seconds: float = Field(3600, gt=0)
+    """How long a job waits for a model that is in no replica's config, by name or alias, and that no worker serves."""
     replay_seconds: int = Field(300, ge=1)
     """How long an ended job's events stay in Redis. After that, a subscriber gets one snapshot."""
     retention_seconds: float = Field(7 * 86_400, gt=0)

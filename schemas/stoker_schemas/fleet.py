@@ -59,9 +59,10 @@ class KindList(Answer):
 class Pool(Answer):
     model: str
     state: str
-    """`ready`, `busy` (no free slot), `loading`, `failing` or `stopped` (no workers)."""
+    """`ready`, `busy` (no free slot), `loading`, `failing`, `stopped` (no workers) or `removed` (it has jobs, but
+    is in no replica's config)."""
     error: str | None = None
-    """Why the model last failed to load."""
+    """Why the model last failed to load, or when the jobs of a removed one will fail."""
     queued: int
     running: int
     workers: int
@@ -103,3 +104,6 @@ class WorkerList(Answer):
 
 class Health(Answer):
     status: str
+    """`ok`, or `degraded` when jobs are taken but something needs attention."""
+    problems: list[str] = Field(default_factory=list, exclude_if=lambda problems: not problems)
+    """What that is. Absent while the status is `ok`."""

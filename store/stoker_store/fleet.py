@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 
-from sqlalchemy import delete, exists, func, select, update
+from pydantic import TypeAdapter
+from sqlalchemy import delete, func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 
 from stoker_schemas.codec import storable
@@ -34,6 +35,8 @@ class WorkerRow:
     """In Prometheus's text format. Empty keeps what is stored."""
     started_at: datetime | None = None
     drain_requested: bool = False
+    presence: str | None = None
+    """Names the subscription that it holds in Redis, whose end shows its death. None while it has none."""
 
 
 @dataclass(slots=True)
@@ -47,6 +50,58 @@ class ModelRow:
     failed_at: datetime | None
     failing_since: datetime | None
     loaded_with: str | None
+
+
+@dataclass(slots=True)
+class Overview:
+    workers: list[WorkerRow]
+    """Those that have reported within a lease."""
+    models: list[ModelRow]
+    queued_models: list[str]
+    any_running: bool
+    removed_since: dict[str, datetime]
+    keeper_absent_seconds: float | None
+    """How long no replica has led the keepers. 0 while one does, and None if none ever has."""
+
+
+# Skips along the index from one model to the next, so that no backlog is read.
+QUEUED_MODELS = """ARRAY(
+    WITH RECURSIVE queued(model) AS (
+        (SELECT model FROM jobs WHERE status = 'queued' ORDER BY model LIMIT 1) UNION ALL
+        SELECT next.model FROM queued, LATERAL (
+            SELECT model FROM jobs WHERE status = 'queued' AND model > queued.model ORDER BY model LIMIT 1) AS next
+    ) TABLE queued)"""
+# Of a worker that has fallen silent: it was loading, and no load has been done since it started.
+DEAD_LOADER = """state = 'loading'
+    AND NOT EXISTS (SELECT FROM models WHERE name = workers.model AND loaded_at > workers.started_at)"""
+
+_WORKER_COLUMNS = ", ".join(name for name in WorkerRow.__slots__ if name != "metrics")
+_OVERVIEW = text(f"""
+    SELECT
+        (SELECT coalesce(json_agg(alive ORDER BY started_at), '[]')
+            FROM (SELECT {_WORKER_COLUMNS} FROM workers WHERE alive_until > now()) AS alive) AS workers,
+        (SELECT coalesce(json_agg(known), '[]')
+            FROM (SELECT {", ".join(ModelRow.__slots__)} FROM models) AS known) AS models,
+        {QUEUED_MODELS} AS queued_models,
+        EXISTS (SELECT FROM jobs WHERE status = 'running') AS any_running,
+        (SELECT coalesce(json_object_agg(name, since), '{{}}') FROM removed_models) AS removed_since,
+        (SELECT greatest(0, extract(epoch FROM now() - expires_at))::float8 FROM leases WHERE name = 'keeper')
+            AS keeper_absent_seconds
+""")
+_OVERVIEW_TYPE = TypeAdapter(Overview)
+_TAKE_DEAD_LOADERS = text(
+    f"DELETE FROM workers WHERE {DEAD_LOADER} AND alive_until < :before RETURNING id, model, detail"
+)
+_SERVED = text("SELECT DISTINCT model FROM workers WHERE alive_until > :since AND state <> 'draining'")
+_MARK_REMOVED = text("""
+    WITH returned AS (
+        DELETE FROM removed_models WHERE name <> ALL(CAST(:names AS text[]))
+    ), marked AS (
+        INSERT INTO removed_models (name) SELECT unnest(CAST(:names AS text[])) ON CONFLICT DO NOTHING
+        RETURNING name, since
+    )
+    TABLE marked UNION ALL SELECT name, since FROM removed_models WHERE name = ANY(CAST(:names AS text[]))
+""")
 
 
 def settings_digest(config: ModelConfig) -> str:
@@ -75,10 +130,19 @@ class Fleet:
     async def request_drain(self, worker_id: str) -> None:
         await self._fetch(update(workers).where(workers.c.id == worker_id).values(drain_requested=True))
 
+    async def overview(self) -> Overview:
+        return _OVERVIEW_TYPE.validate_python((await self._fetch(_OVERVIEW))[0]._asdict())
+
     async def workers(self) -> list[WorkerRow]:
-        query = select(*(workers.c[name] for name in WorkerRow.__slots__ if name != "metrics"))
-        found = await self._fetch(query.where(workers.c.alive_until > func.now()).order_by(workers.c.started_at))
-        return [WorkerRow(**row._asdict()) for row in found]
+        return (await self.overview()).workers
+
+    async def served_models(self, since: datetime) -> set[str]:
+        """Those with a worker that was alive at this time or later, and is not leaving."""
+        return {row.model for row in await self._fetch(_SERVED, since=since)}
+
+    async def mark_removed(self, names: list[str]) -> dict[str, datetime]:
+        """Record that just these models are removed. Says since when each has been."""
+        return {row.name: row.since for row in await self._fetch(_MARK_REMOVED, names=names)}
 
     async def metrics(self) -> Sequence[tuple[str, str, str]]:
         """Each worker's id, model and metrics. Those that left lately count too, so that a scrape gets their last."""
@@ -93,8 +157,12 @@ class Fleet:
         learned |= {"source": source or config.source, "loaded_with": settings_digest(config)}
         await self._save_model(name, loaded_at=func.now(), error=None, failed_at=None, failing_since=None, **learned)
 
-    async def model_failed(self, name: str, source: str, error: str) -> None:
-        await self._save_model(name, source=source, error=storable(error), failed_at=func.now())
+    async def model_failed(self, name: str, source: str | None, error: str) -> None:
+        """With no source, for a model that is only in other replicas' configs, the stored one is kept."""
+        stored = select(models.c.source).where(models.c.name == name).scalar_subquery()
+        await self._save_model(
+            name, source=func.coalesce(source, stored, ""), error=storable(error), failed_at=func.now()
+        )
         first = (models.c.name == name) & models.c.failing_since.is_(None)
         await self._fetch(update(models).where(first).values(failing_since=models.c.failed_at))
 
@@ -103,16 +171,7 @@ class Fleet:
 
     async def take_dead_loaders(self, before: datetime) -> Sequence[tuple[str, str, str | None]]:
         """The id, model and last step of each worker that fell silent while it loaded, with no load done since."""
-        loaded = exists().where(models.c.name == workers.c.model, models.c.loaded_at > workers.c.started_at)
-        dead = delete(workers).where(workers.c.state == "loading", workers.c.alive_until < before, ~loaded)
-        return await self._fetch(dead.returning(workers.c.id, workers.c.model, workers.c.detail))
-
-    async def models(self) -> dict[str, ModelRow]:
-        found = await self._fetch(select(*(models.c[name] for name in ModelRow.__slots__)))
-        return {
-            row.name: ModelRow(**row._asdict() | {"limits": row.limits and ModelLimits.model_validate(row.limits)})
-            for row in found
-        }
+        return await self._fetch(_TAKE_DEAD_LOADERS, before=before)
 
     async def tokenizer(self, name: str) -> str | None:
         found = await self._fetch(select(models.c.tokenizer).where(models.c.name == name))

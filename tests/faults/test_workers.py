@@ -84,8 +84,10 @@ def test_a_cancel_lands_on_a_job_whose_worker_is_dead(pair):
     job = pair.client.submit("generation", long_script(5000))
     subscriber, worker = Subscriber(pair.client, job), pair.worker_of(job)
     seen = subscriber.await_more()
-    kill(worker)
-    pair.client.cancel(job)
+    # Frozen first, or the job could be rescued before the cancel arrives.
+    with frozen(worker):
+        pair.client.cancel(job)
+        kill(worker)
     job = subscriber.finish()
     assert (job.status, reasons(job), job.result.outputs[0].finish_reason) == ("cancelled", ["lost"], "cancelled")
     assert job.text.startswith(seen)

@@ -73,14 +73,6 @@ async def test_racing_keepers_rescue_each_job_once(store, settings):
     assert {(row.status, len(row.attempts)) for row in await store.queries.get([r.id for r in rows])} == {("queued", 1)}
 
 
-async def test_a_keeper_that_has_just_reached_the_database_gives_workers_a_lease_to_report(store, settings):
-    await submit(store)
-    await claim(store)
-    with psycopg.connect(settings.database_url) as connection:
-        connection.execute("UPDATE jobs SET lease_expires_at = now() - interval '1 hour'")
-    assert await Rescue(store, settings).run() == 0
-
-
 async def test_a_rescued_attempt_can_store_log_and_save_nothing(store, settings):
     await submit(store)
     (row,) = await claim(store)
@@ -96,11 +88,11 @@ async def test_a_rescued_attempt_can_store_log_and_save_nothing(store, settings)
 
 async def test_the_keeper_tops_tickets_up_to_the_claimable_jobs_and_no_further(store, settings):
     await submit(store, 7)
-    top_up = TicketTopUp(store, settings)
-    assert await top_up.run() == 7
+    top_up = TicketTopUp(store)
+    assert await top_up.run(["scripted"]) == 7
     while await store.tickets.waiting("scripted") < 7:
         await asyncio.sleep(0.01)
-    assert await top_up.run() == 0
+    assert await top_up.run(["scripted"]) == 0
 
 
 async def test_expiry_and_retention_work_through_more_than_one_batch(store, settings):

@@ -7,7 +7,7 @@ from stoker_api.batches.steps import BatchSteps
 from stoker_schemas.errors import Failure
 from stoker_store.batches import Batches, BatchRow
 from stoker_store.files.records import Files
-from stoker_store.runtime.loops import Tasks, every
+from stoker_store.runtime.loops import Repeated, Tasks
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +23,18 @@ class BatchScheduler:
         self._tick = tick_seconds
         self._tasks = Tasks()
         self._free = asyncio.Semaphore(_STEPS_AT_ONCE)
+        self._due = asyncio.Event()
+
+    def wake(self) -> None:
+        """Say that a batch is due. The scheduler does not look by itself, so that it costs nothing while idle."""
+        self._due.set()
 
     async def run(self) -> None:
+        taking = Repeated("The batch scheduler")
         try:
-            await every(self._tick / 4, self.take_due)
+            while await self._due.wait():
+                self._due.clear()
+                await taking.run(self.take_due)
         finally:
             await self._tasks.stop()
 
@@ -51,7 +59,10 @@ class BatchScheduler:
             while not (await asyncio.wait([step], timeout=self._tick))[0]:
                 if not await self._batches.renew(batch):
                     return
-            if not await self._batches.release(batch, step.result()):
+            pause = step.result()
+            if await self._batches.release(batch, pause):
+                asyncio.get_running_loop().call_later(pause, self.wake)
+            else:
                 await self._files.discard(filter(None, [batch.output_file_id, batch.error_file_id]))
         finally:
             step.cancel()

@@ -7,6 +7,7 @@ const WAITS = {
   no_workers: "no worker is running",
   loading: "the model is loading",
   workers_failing: "the model fails to load",
+  model_removed: "the model has been removed from the config",
   tenant_limit: "your tenant runs as many jobs as it may",
 };
 

@@ -9,7 +9,12 @@ from stoker_store.jobs.queries import EXACT_POSITIONS, Queries
 from stoker_store.jobs.rows import JobRow
 from stoker_store.postgres.grouping import Grouper
 
-_REASON_BY_POOL_STATE = {"loading": "loading", "failing": "workers_failing", "stopped": "no_workers"}
+_REASON_BY_POOL_STATE = {
+    "loading": "loading",
+    "failing": "workers_failing",
+    "stopped": "no_workers",
+    "removed": "model_removed",
+}
 
 
 class QueuePositions:

@@ -1,1 +1,1 @@
-"""Repairs whatever a dead process left behind. Every API replica runs every pass, and none of them conflict."""
+"""Repairs whatever a dead process left behind. One API replica at a time runs the passes, and each can run twice."""

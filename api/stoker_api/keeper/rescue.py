@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from stoker_api.keeper.batching import BATCH, in_batches
 from stoker_schemas.config import Settings
@@ -18,26 +18,13 @@ class Rescue:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        self._reachable_since: datetime | None = None
-        self._last_contact: datetime | None = None
 
-    async def run(self) -> int:
-        """Rescue, unless the database was out of reach so lately that healthy workers may not have reported."""
-        now, lease = await self._store.queries.now(), timedelta(seconds=self._settings.lease_seconds)
-        if not (self._reachable_since and self._last_contact) or now - self._last_contact > lease / 2:
-            self._reachable_since = now
-        self._last_contact = now
-        if now - self._reachable_since < lease:
-            return 0
-        await self._report_dead_loaders(now)
-        return await self.rescue_lapsed(now)
-
-    async def _report_dead_loaders(self, now: datetime) -> None:
+    async def report_dead_loaders(self, before: datetime) -> None:
         """A load that kills its worker leaves no error of its own."""
-        for worker, model, detail in await self._store.fleet.take_dead_loaders(now):
-            if config := self._settings.models.get(model):
-                reason = f"Worker {worker} died at this step: {detail or 'starting'}. It may have run out of memory."
-                await self._store.fleet.model_failed(model, config.source, reason)
+        for worker, model, detail in await self._store.fleet.take_dead_loaders(before):
+            config = self._settings.models.get(model)
+            reason = f"Worker {worker} died at this step: {detail or 'starting'}. It may have run out of memory."
+            await self._store.fleet.model_failed(model, config.source if config else None, reason)
 
     async def rescue_lapsed(self, now: datetime) -> int:
         """Queue again, or end, the jobs whose lease had lapsed by `now`."""

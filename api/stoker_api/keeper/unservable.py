@@ -16,10 +16,11 @@ class UnservableJobs:
 
     async def run(self) -> int:
         failed = 0
-        for model in (await self._store.fleet.models()).values():
+        overview = await self._store.fleet.overview()
+        for model in overview.models:
             if not (model.failing_since and model.failed_at):
                 continue
-            states = {worker.state for worker in await self._store.fleet.workers() if worker.model == model.name}
+            states = {worker.state for worker in overview.workers if worker.model == model.name}
             if states & {"ready", "busy"}:
                 await self._store.fleet.model_serves(model.name)
                 continue

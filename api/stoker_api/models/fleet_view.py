@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from stoker_schemas.config import Settings
 from stoker_schemas.fleet import Pool
@@ -27,7 +27,10 @@ class FleetView:
         self._settings = settings
         self.workers: list[WorkerRow] = []
         self.models: dict[str, ModelRow] = {}
+        self.keeper_absent_seconds: float | None = None
+        """How long no replica has led the keepers. 0 while one does, and None if none ever has."""
         self.on_change: set[Callable[[Pool], None]] = set()
+        self._removed_since: dict[str, datetime] = {}
         self._loads: list[Load] = []
         self._bands: list[Band] = []
         self._queued: Counter[str] = Counter()
@@ -82,47 +85,77 @@ class FleetView:
     def oldest(self, model: str) -> datetime | None:
         return min((band.oldest for band in self.bands(model)), default=None)
 
+    def pool_names(self, tenant: str | None = None) -> list[str]:
+        """The configured models, and then any others that have jobs. For a tenant, those that are its concern."""
+        if tenant is None:
+            return [*self._settings.models, *self._unconfigured()]
+        restricted = self._settings.tenant(tenant).models is not None
+        return [*self._settings.models_of(tenant), *self._unconfigured(tenant if restricted else None)]
+
     def state(self, model: str) -> str:
         states = {worker.state for worker in self.workers if worker.model == model}
         if "ready" in states or "busy" in states:
             return "ready" if "ready" in states else "busy"
+        if model in self._removed_since and model not in self._settings.models:
+            return "removed"
         if model in self.models and self.models[model].error:
             return "failing"
         return "loading" if "loading" in states else "stopped"
 
     def pool(self, model: str) -> Pool:
-        config, known = self._settings.models[model], self.models.get(model)
         queued, running = self._queued[model], sum(load.jobs for load in self._loads if load.model == model)
-        # A job that only its tenant's limit holds back would gain nothing from another worker.
-        held_back = sum(self._held_back(model, tenant) for tenant in self._settings.max_running)
-        needed = math.ceil((queued - held_back + running) / config.slots)
+        workers = sum(worker.model == model and not worker.drain_requested for worker in self.workers)
+        # A replica that does not know the model must not tell an autoscaler to change its pool.
+        desired_workers = workers
+        if config := self._settings.models.get(model):
+            # A job that only its tenant's limit holds back would gain nothing from another worker.
+            held_back = sum(self._held_back(model, tenant) for tenant in self._settings.max_running)
+            needed = math.ceil((queued - held_back + running) / config.slots)
+            desired_workers = max(config.min_workers, min(config.max_workers, needed))
         return Pool(
             model=model,
             state=self.state(model),
-            error=known.error if known else None,
+            error=self._error(model),
             queued=queued,
             running=running,
-            workers=sum(worker.model == model and not worker.drain_requested for worker in self.workers),
-            desired_workers=max(config.min_workers, min(config.max_workers, needed)),
+            workers=workers,
+            desired_workers=desired_workers,
         )
+
+    def _unconfigured(self, tenant: str | None = None) -> list[str]:
+        groups: list[Band | Load] = [*self._bands, *self._loads]
+        names = {group.model for group in groups if tenant in (None, group.tenant)}
+        return sorted(names - self._settings.models.keys())
+
+    def _error(self, model: str) -> str | None:
+        if self.state(model) == "removed":
+            end = self._removed_since[model] + timedelta(seconds=self._settings.removed_model_seconds)
+            when = end.isoformat(timespec="seconds")
+            return f"It is in no replica's config. Unless it is put back, its jobs fail at {when}."
+        return self.models[model].error if model in self.models else None
 
     def _held_back(self, model: str, tenant: str) -> int:
         queued = sum(band.jobs for band in self.bands(model) if band.tenant == tenant)
         return max(0, queued - self.may_start(tenant))
 
     async def _read(self, waiters: list[None]) -> list[None]:
-        self.workers, self.models = await self._fleet.workers(), await self._fleet.models()
+        """While no job is queued or running, this is one statement."""
+        overview = await self._fleet.overview()
+        self.workers, self.models = overview.workers, {model.name: model for model in overview.models}
+        self._removed_since, self.keeper_absent_seconds = overview.removed_since, overview.keeper_absent_seconds
         for name in self.models.keys() - {worker.model for worker in self.workers if worker.state != "loading"}:
             # Limits from other settings must not refuse the very job that would start a worker with the new ones.
             if self.models[name].loaded_with != self._digests.get(name):
                 self.models[name].limits = None
-        self._loads = await self._queries.running()
-        if self._queued.total() <= _CHEAP_TO_COUNT:
+        self._loads = await self._queries.running() if overview.any_running else []
+        if self._queued.total() > _CHEAP_TO_COUNT and overview.queued_models:
+            for model in overview.queued_models:
+                if not self._queued[model]:
+                    # Another pool's long backlog must not hide this one's first job.
+                    self._queued[model] += await self._queries.claimable(model, _CHEAP_TO_COUNT)
+        elif overview.queued_models or self._queued.total():
             await self._count()
-        for model in self._settings.models:
-            if self._queued.total() > _CHEAP_TO_COUNT and not self._queued[model]:
-                # Another pool's long backlog must not hide this one's first job.
-                self._queued[model] += await self._queries.claimable(model, _CHEAP_TO_COUNT)
+        for model in dict.fromkeys([*self.pool_names(), *self._states]):
             if self._states.get(model) != (state := self.state(model)):
                 self._states[model] = state
                 for listener in self.on_change:

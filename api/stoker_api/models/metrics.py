@@ -1,7 +1,7 @@
 """The whole fleet's metrics from any replica. Workers leave theirs in Postgres, so they need no scrape of their own."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 from prometheus_client import Metric, generate_latest
@@ -9,6 +9,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 
 from stoker_api.models.fleet_view import FleetView
+from stoker_api.models.health import HealthCheck
 from stoker_store.fleet import Fleet
 from stoker_store.redis.connection import RedisConnection
 
@@ -31,12 +32,12 @@ class _Collected:
 
 class Metrics:
     def __init__(
-        self, *, models: Iterable[str], fleet_view: FleetView, fleet: Fleet, redis: RedisConnection, sockets: Sized
+        self, *, fleet_view: FleetView, fleet: Fleet, redis: RedisConnection, health: HealthCheck, sockets: Sized
     ) -> None:
-        self._models = list(models)
         self._fleet_view = fleet_view
         self._fleet = fleet
         self._redis = redis
+        self._health = health
         self._sockets = sockets
 
     async def render(self) -> bytes:
@@ -51,12 +52,14 @@ class Metrics:
         return generate_latest(_Collected([*gauges, *merged.values()]))
 
     def _pool_gauges(self) -> Iterator[Metric]:
-        pools = [self._fleet_view.pool(model) for model in self._models]
+        pools = [self._fleet_view.pool(model) for model in self._fleet_view.pool_names()]
         for name, (field, meaning) in _POOL_GAUGES.items():
             yield _gauge(name, meaning, ["model"], {(pool.model,): getattr(pool, field) for pool in pools})
         failing = {(pool.model,): float(pool.state == "failing") for pool in pools}
         yield _gauge("stoker_pool_failing", "1 while the model cannot be loaded.", ["model"], failing)
-        waits = {(model,): self._longest_wait(model) for model in self._models}
+        removed = {(pool.model,): float(pool.state == "removed") for pool in pools}
+        yield _gauge("stoker_pool_removed", "1 while jobs wait for a model that is in no config.", ["model"], removed)
+        waits = {(pool.model,): self._longest_wait(pool.model) for pool in pools}
         yield _gauge("stoker_oldest_queued_seconds", "The age of the oldest job that waits.", ["model"], waits)
 
     def _engine_gauges(self) -> Iterator[Metric]:
@@ -66,7 +69,16 @@ class Metrics:
             yield _gauge(f"stoker_engine_{name}", meaning, ["model", "worker"], values)
 
     def _replica_gauges(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("stoker_redis_up", "1 while this replica reaches Redis.", float(self._redis.up))
+        health = self._health
+        conditions = [
+            ("stoker_postgres_writable", "Postgres is neither read-only nor full", not health.postgres_problem()),
+            ("stoker_redis_up", "this replica reaches Redis", self._redis.up),
+            ("stoker_redis_writable", "Redis takes this replica's writes", not health.redis_problem()),
+            ("stoker_keeper_up", "a replica leads the keepers, and no step fails here", not health.keeper_problem()),
+            ("stoker_keeper_leader", "this replica runs the keeper's passes", health.keeper.leads),
+        ]
+        for name, meaning, holds in conditions:
+            yield GaugeMetricFamily(name, f"1 while {meaning}.", float(holds))
         yield GaugeMetricFamily("stoker_sockets", "WebSockets and SSE streams on this replica.", len(self._sockets))
 
     def _longest_wait(self, model: str) -> float:

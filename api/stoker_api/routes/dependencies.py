@@ -14,6 +14,7 @@ from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.dialects.response import ResponseFactory
 from stoker_api.jobs.service import JobService
 from stoker_api.models.fleet_view import FleetView
+from stoker_api.models.health import HealthCheck
 from stoker_api.models.metrics import Metrics
 from stoker_api.models.tenant_catalogs import TenantCatalogs
 from stoker_api.state import AppState
@@ -43,6 +44,7 @@ KeysDep = Annotated[KeyCache, _part(lambda state: state.keys)]
 SignerDep = Annotated[UrlSigner, _part(lambda state: state.signer)]
 FleetViewDep = Annotated[FleetView, _part(lambda state: state.fleet_view)]
 CatalogsDep = Annotated[TenantCatalogs, _part(lambda state: state.catalogs)]
+HealthDep = Annotated[HealthCheck, _part(lambda state: state.health)]
 MetricsDep = Annotated[Metrics, _part(lambda state: state.metrics)]
 JobsDep = Annotated[JobService, _part(lambda state: state.jobs)]
 LongPollDep = Annotated[LongPoll, _part(lambda state: state.long_poll)]

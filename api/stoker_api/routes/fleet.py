@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse
 
 from stoker_api.auth.dependencies import Admin, AnyKey, KeyHolder, MetricsReader
 from stoker_api.http.errors import documented
-from stoker_api.routes.dependencies import CatalogsDep, FleetDep, FleetViewDep, MetricsDep, QueriesDep, SettingsDep
+from stoker_api.routes.dependencies import CatalogsDep, FleetDep, FleetViewDep, HealthDep, MetricsDep, QueriesDep
 from stoker_schemas.base import quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.fleet import Health, Model, ModelList, PoolList, Worker, WorkerList
@@ -34,10 +34,10 @@ async def get_model(caller: KeyHolder, catalogs: CatalogsDep, fleet_view: FleetV
 
 
 @router.get("/v1/pools")
-async def list_pools(caller: AnyKey, fleet_view: FleetViewDep, settings: SettingsDep) -> PoolList:
+async def list_pools(caller: AnyKey, fleet_view: FleetViewDep) -> PoolList:
     """Each model's queue and workers. Past 5,000 queued jobs, `queued` may be some seconds old."""
     await fleet_view.refresh()
-    return PoolList(data=[fleet_view.pool(model) for model in settings.models_of(caller.tenant)])
+    return PoolList(data=[fleet_view.pool(model) for model in fleet_view.pool_names(caller.tenant)])
 
 
 @router.get("/v1/workers")
@@ -70,12 +70,18 @@ async def alive() -> Health:
 
 
 @router.get("/readyz")
-async def ready(queries: QueriesDep) -> Health:
-    """Postgres answers, and its schema is at least as new as this release's. Redis is not needed."""
+async def ready(queries: QueriesDep, health: HealthDep) -> Health:
+    """Postgres takes writes, and its schema is at least as new as this release's.
+
+    Trouble with Redis or the keeper makes the status `degraded`. That is still a 200, since jobs are still taken.
+    """
     if (revision := await queries.schema_revision()) < SCHEMA_REVISION:
         message = f"The schema is at revision {revision}, and this release needs {SCHEMA_REVISION}."
         raise Failure(Code.SCHEMA_OUTDATED, f"{message} Run `stoker migrate`.")
-    return Health(status="ok")
+    if problem := health.postgres_problem():
+        raise Failure(Code.DATABASE_UNAVAILABLE, problem)
+    problems = health.lesser_problems()
+    return Health(status="degraded" if problems else "ok", problems=problems)
 
 
 def _described(worker: WorkerRow) -> Worker:

@@ -5,23 +5,20 @@ from collections.abc import Awaitable, Callable
 from stoker_api.models.fleet_view import FleetView
 from stoker_api.streaming.hub import Budget, Hub
 from stoker_schemas.codec import Json
-from stoker_schemas.config import Settings
 from stoker_schemas.fleet import Pool
 
 
 class StatusFeed:
-    def __init__(self, hub: Hub, fleet_view: FleetView, settings: Settings) -> None:
+    def __init__(self, hub: Hub, fleet_view: FleetView) -> None:
         self._hub = hub
         self._fleet_view = fleet_view
-        self._settings = settings
 
     async def run(self, tenant: str, budget: Budget, send: Callable[[Json], Awaitable[None]]) -> None:
         watch = self._hub.watch_tenant(tenant, budget)
-        models = self._settings.models_of(tenant)
-        unsent = {name: self._fleet_view.pool(name) for name in models}
+        unsent = {name: self._fleet_view.pool(name) for name in self._fleet_view.pool_names(tenant)}
 
         def pool_changed(pool: Pool) -> None:
-            if pool.model in models:
+            if pool.model in self._fleet_view.pool_names(tenant):
                 unsent[pool.model] = pool
                 watch.wake()
 

@@ -8,6 +8,18 @@ down_revision = "5"
 
 def upgrade() -> None:
     op.execute("""
+        CREATE TABLE replicas (
+            id text PRIMARY KEY,
+            models jsonb NOT NULL,
+            has_redis boolean NOT NULL,
+            schema_revision integer NOT NULL,
+            alive_until timestamptz NOT NULL
+        );
+        CREATE TABLE removed_models (
+            name text PRIMARY KEY,
+            since timestamptz NOT NULL DEFAULT now()
+        );
+        ALTER TABLE workers ADD COLUMN presence text;
         CREATE TABLE leases (
             name text PRIMARY KEY,
             holder text NOT NULL,

@@ -149,6 +149,8 @@ workers = Table(
     _required("alive_until", _Time),
     _required("drain_requested", Boolean, "false"),
     _required("metrics", Text, "''"),
+    # Names the subscription that the worker holds in Redis. Null while it has none.
+    Column("presence", Text),
 )
 
 models = Table(
@@ -238,6 +240,25 @@ batch_refusals = Table(
     Column("batch_id", _Id, ForeignKey("batches.id", ondelete="CASCADE"), primary_key=True),
     Column("line", Integer, primary_key=True),
     _required("error", JSON),
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # What the keeper needs to know of each model in this replica's config.
+    _required("models", JSONB),
+    _required("has_redis", Boolean),
+    _required("schema_revision", Integer),
+    _required("alive_until", _Time),
+)
+
+# Models that have queued jobs, and that no replica is configured with and no worker serves.
+removed_models = Table(
+    "removed_models",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("since", _Time, "now()"),
 )
 
 leases = Table(

@@ -1,6 +1,7 @@
 """Background loops that outlast outages and bugs."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,22 +15,53 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-async def every(seconds: float, step: Callable[[], Awaitable[object]]) -> None:
-    warned = False
-    while True:
-        began = time.monotonic()
+class Repeated:
+    """A step that is run again and again. Its failures are logged, once for each run of the same kind."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._failed_with: type[Exception] | None = None
+        self._failing_since: float | None = None
+
+    async def run(self, step: Callable[[], Awaitable[object]]) -> None:
         try:
             await step()
-            warned = False
         except RedisDown:
+            # Its connection has said so.
             pass
-        except Failure as error:
-            if not warned:
-                log.warning("%s is waiting: %s", step.__qualname__, error)
-            warned = True
-        except Exception:
-            log.exception("%s failed", step.__qualname__)
+        except Exception as error:
+            if type(error) is not self._failed_with:
+                if isinstance(error, Failure):
+                    log.warning("%s is waiting: %s", self._name, error)
+                else:
+                    log.exception("%s failed", self._name)
+            self._failed_with = type(error)
+            self._failing_since = self._failing_since or time.monotonic()
+        else:
+            self.reset()
+
+    def failing_for(self) -> float:
+        """The seconds since the first of the failures in a row."""
+        return time.monotonic() - self._failing_since if self._failing_since else 0
+
+    def reset(self) -> None:
+        self._failed_with = self._failing_since = None
+
+
+async def every(seconds: float, step: Callable[[], Awaitable[object]]) -> None:
+    repeated = Repeated(step.__qualname__)
+    while True:
+        began = time.monotonic()
+        await repeated.run(step)
         await asyncio.sleep(max(seconds / 10, began + seconds - time.monotonic()))
+
+
+async def sleep_unless(woken: asyncio.Event, seconds: float) -> None:
+    """Sleep, but only until the event is set. It is then cleared."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await woken.wait()
+    woken.clear()
 
 
 async def until_stored(write: Callable[[], Awaitable[T]]) -> T:

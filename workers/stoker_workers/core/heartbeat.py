@@ -1,4 +1,7 @@
-"""Renews leases from a thread and a connection of its own, so that a busy event loop cannot cost a job its lease."""
+"""Renews leases from a thread and a connection of its own, so that a busy event loop cannot cost a job its lease.
+
+The same thread holds the worker's presence in Redis, by whose end a keeper knows at once that the process has died.
+"""
 
 import asyncio
 import contextlib
@@ -12,7 +15,9 @@ from stoker_schemas.config import Settings
 from stoker_store.fleet import Fleet, WorkerRow
 from stoker_store.jobs.transitions import Reason, Transitions
 from stoker_store.postgres.database import Database, DatabaseUnavailable
-from stoker_store.runtime.loops import every
+from stoker_store.redis.connection import RedisConnection
+from stoker_store.redis.presence import Presences
+from stoker_store.runtime.loops import Tasks, every
 from stoker_store.store import required_url
 from stoker_workers.core.attempt import Attempt
 
@@ -26,6 +31,8 @@ class Heartbeat:
         self.drain_requested = asyncio.Event()
         self._missed, self._stored_metrics = 0, ""
         self._leaving = False
+        self._presence: str | None = None
+        self._tasks, self._reporting = Tasks(), asyncio.Lock()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="heartbeat", daemon=True)
         self._thread.start()
 
@@ -37,10 +44,12 @@ class Heartbeat:
         timeout = max(1, self._settings.lease_seconds / 3)
         database = Database(required_url(self._settings, "database_url"), connections=1, timeout=timeout)
         self._transitions, self._fleet = Transitions(database, self._settings), Fleet(database)
-        beating = asyncio.create_task(every(self._settings.tick_seconds, self._beat))
+        redis = RedisConnection(required_url(self._settings, "redis_url"), self._settings.redis_prefix)
+        self._tasks.start(Presences(redis).hold(self._me.id, self._on_presence))
+        self._tasks.start(every(self._settings.tick_seconds, self._beat))
         while not self._leaving:
             await asyncio.sleep(0.1)
-        beating.cancel()
+        await self._tasks.stop()
         with contextlib.suppress(DatabaseUnavailable):
             await self._fleet.report(self._me, lease_seconds=0)
 
@@ -54,13 +63,30 @@ class Heartbeat:
                 attempt.lease_until = 0 if stop is Reason.LOST else lease_until
                 if stop:
                     self._main_loop.call_soon_threadsafe(attempt.stop, stop)
-        me = replace(self._me, running=len(attempts))
-        metrics, me.metrics = me.metrics, "" if me.metrics == self._stored_metrics else me.metrics
-        if me.state == "ready" and me.running >= me.slots:
-            me.state = "busy"
-        if await self._fleet.report(me, self._settings.lease_seconds):
-            self._main_loop.call_soon_threadsafe(self.drain_requested.set)
-        self._stored_metrics = metrics
+        await self._report()
+
+    async def _report(self) -> None:
+        # One at a time, so that an old presence cannot overwrite a new one.
+        async with self._reporting:
+            me = replace(self._me, running=len(self._attempts), presence=self._presence)
+            metrics, me.metrics = me.metrics, "" if me.metrics == self._stored_metrics else me.metrics
+            if me.state == "ready" and me.running >= me.slots:
+                me.state = "busy"
+            if await self._fleet.report(me, self._settings.lease_seconds):
+                self._main_loop.call_soon_threadsafe(self.drain_requested.set)
+            self._stored_metrics = metrics
+
+    def _on_presence(self, presence: str | None) -> None:
+        """A keeper that misses the old presence gives this worker a moment to say that it lives."""
+        self._presence = presence
+        self._tasks.start(self._report_at_once())
+
+    async def _report_at_once(self) -> None:
+        # The second try is for a connection that was dropped together with the one to Redis.
+        for _ in range(2):
+            with contextlib.suppress(DatabaseUnavailable):
+                await self._report()
+                return
 
     def _check_main_loop(self) -> None:
         """Renewing for a loop that will never run again would leave its jobs hanging."""

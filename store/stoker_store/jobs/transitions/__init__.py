@@ -87,6 +87,17 @@ class Transitions:
         )
         return [(row.id, row.epoch) for row in found]
 
+    async def forfeit(self, presences: list[str]) -> list[str]:
+        """End the leases of the workers that still claim these presences, for `revoke` to find. Gives their ids."""
+        return [row.id for row in await self._fetch(statements.FORFEIT, presences=presences)]
+
+    async def reassign(self, old: str, new: str, *, kinds: list[str], barred_tenants: list[str], limit: int) -> int:
+        """Move queued jobs of these kinds to another pool. Returns how many."""
+        moved = await self._fetch(
+            statements.REASSIGN, old=old, new=new, kinds=kinds, barred_tenants=barred_tenants, limit=limit
+        )
+        return len(moved)
+
     async def revoke(self, before: datetime, limit: int) -> list[JobRow]:
         """Take over jobs whose lease had lapsed by `before`. The caller holds them until it settles them."""
         return _rows(

@@ -216,6 +216,26 @@ PREEMPT = text(f"""
     RETURNING id, epoch
 """)
 
+# Ends the leases of workers whose connection has closed. One that lives has reported another presence since, or none.
+FORFEIT = text("""
+    WITH gone AS (
+        UPDATE workers SET presence = NULL, alive_until = now()
+        WHERE presence = ANY(:presences) AND alive_until > now() RETURNING id
+    ), lapsed AS (
+        UPDATE jobs SET lease_expires_at = 'epoch' WHERE id = ANY(ARRAY(
+            SELECT id FROM jobs WHERE status = 'running' AND worker IN (TABLE gone) ORDER BY id FOR UPDATE))
+    )
+    TABLE gone
+""")
+
+REASSIGN = text("""
+    UPDATE jobs SET model = :new WHERE id = ANY(ARRAY(
+        SELECT id FROM jobs WHERE model = :old AND status = 'queued'
+            AND kind = ANY(:kinds) AND tenant <> ALL(CAST(:barred_tenants AS text[]))
+        LIMIT :limit FOR UPDATE SKIP LOCKED))
+    RETURNING id
+""")
+
 REVOKE = text(f"""
     UPDATE jobs SET epoch = epoch + 1, lease_expires_at = {_after(":lease")}
     WHERE id = ANY(ARRAY(
