@@ -52,7 +52,7 @@ class EventLog:
         self._redis = connection.redis
         self._append = self._redis.register_script(_APPEND)
         # Channels ignore the database number, so they carry it.
-        scope = f"{connection.prefix}:{self._redis.get_connection_kwargs().get('db', 0)}"
+        scope = f"{connection.prefix}:{connection.url.db}"
         self._events, self._nudges = f"{scope}:events", f"{scope}:nudges"
 
     async def append(self, batch: Sequence[Logged]) -> set[str]:
@@ -118,7 +118,7 @@ class EventLog:
     async def _run(self, job_ids: list[str], values: list[str]) -> list[int]:
         keys = [self._key(job_id) for job_id in job_ids]
         arguments: list[Any] = [self._events, _LIVE_SECONDS, self._replay_seconds, *values]
-        orphans: list[int] = await self._connection.call(lambda: self._append(keys, arguments))
+        orphans: list[int] = await self._connection.write(lambda: self._append(keys, arguments))
         return orphans
 
     def _key(self, job_id: str) -> str:

@@ -29,7 +29,7 @@ class Throttle:
         each, burst = 1 / rate, max(1, 1 / rate)
         key, spans = f"{self._connection.prefix}:rate:{tenant}", [math.ceil(1e6 * each), math.ceil(1e6 * burst)]
         try:
-            wait = await self._connection.call(lambda: self._wait([key], spans)) / 1e6
+            wait = await self._connection.write(lambda: self._wait([key], spans)) / 1e6
         except RedisDown:
             now = time.monotonic()
             owed = max(0, self._paid_off_at.get(tenant, 0) - now) + each

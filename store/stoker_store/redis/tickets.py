@@ -4,6 +4,7 @@ A ticket names no job, so a lost, late or doubled one does no harm. The keeper t
 """
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -11,6 +12,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from stoker_store.redis.connection import RedisConnection
+from stoker_store.redis.url import RedisUrl
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 
 TASK = "stoker.claim"
 MAX_WAITING = 5000
+# By then `RedisConnection` has noticed any fault that is not Celery's alone.
+_WARN_AFTER_SECONDS = 5
 
 
 def queue_name(prefix: str, model: str) -> str:
@@ -29,8 +33,18 @@ def celery_app(redis_url: str) -> "Celery":
     # Late, so that an API process answers before this is imported. It sends its first ticket from a thread.
     from celery import Celery
 
-    app = Celery("stoker", broker=redis_url, set_as_current=False, fixups=[])
+    url = RedisUrl.parse(redis_url)
+    app = Celery("stoker", set_as_current=False, fixups=[])
     app.conf.update(
+        # In parts, since Celery would read a URL by rules of its own.
+        broker_transport="redis",
+        broker_read_url=url.host,
+        broker_write_url=url.host,
+        broker_port=url.port,
+        broker_vhost=str(url.db),
+        broker_user=url.username,
+        broker_password=url.password,
+        broker_use_ssl=url.tls,
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,
@@ -51,6 +65,7 @@ def celery_app(redis_url: str) -> "Celery":
             "socket_timeout": 3,
             "socket_connect_timeout": 2,
             "health_check_interval": 3,
+            **url.tuning,
         },
     )
     return app
@@ -60,14 +75,14 @@ class Tickets:
     def __init__(self, redis_url: str, connection: RedisConnection) -> None:
         self._url, self._connection = redis_url, connection
         self._wanted: queue.SimpleQueue[tuple[str, int] | None] = queue.SimpleQueue()
-        self._full: set[str] = set()
+        self._failing_since: float | None = None
         # Publishing blocks, and on a frozen Redis it blocks for seconds.
         self._thread = threading.Thread(target=self._send_for_ever, name="tickets", daemon=True)
         self._thread.start()
 
     def send(self, model: str, count: int = 1) -> None:
         """Returns at once, and never fails."""
-        if self._connection.up and model not in self._full:
+        if self._connection.up:
             self._wanted.put((model, count))
 
     async def waiting(self, model: str) -> int:
@@ -77,10 +92,8 @@ class Tickets:
     async def top_up(self, model: str, claimable: int) -> int:
         """Make the waiting tickets as many as the claimable jobs. Returns how many were missing."""
         waiting = await self.waiting(model) if claimable else 0
-        # While the queue is past the cap, this pass alone feeds it, so Redis does not grow with the backlog.
-        (self._full.add if claimable >= MAX_WAITING else self._full.discard)(model)
         if missing := max(0, min(claimable, MAX_WAITING) - waiting):
-            self._wanted.put((model, missing))
+            self.send(model, missing)
         return missing
 
     def close(self) -> None:
@@ -101,9 +114,10 @@ class Tickets:
                 try:
                     producer = producer or self._connect(app)
                     self._publish(producer, counts)
+                    self._failing_since = None
                     break
                 except Exception as error:
-                    log.debug("Tickets were not sent: %r", error)
+                    self._note_failure(error)
                     if producer:
                         producer.connection.collect(socket_timeout=0.1)
                     producer = None
@@ -112,19 +126,29 @@ class Tickets:
                     producer.connection.release()
                 return
 
+    def _note_failure(self, error: Exception) -> None:
+        self._failing_since = self._failing_since or time.monotonic()
+        if self._connection.up and time.monotonic() > self._failing_since + _WARN_AFTER_SECONDS:
+            log.warning("Celery cannot send tickets (%s), so jobs start late", self._connection.url.explain(error))
+            # Once, until it has worked again.
+            self._failing_since = math.inf
+
     def _connect(self, app: "Celery") -> Any:
         connection: Any = app.connection_for_write()
         connection.ensure_connection(max_retries=0)
         return connection.Producer(auto_declare=False)
 
     def _publish(self, producer: Any, counts: Counter[str]) -> None:
+        names = {model: queue_name(self._connection.prefix, model) for model in counts}
+        # The keeper feeds a queue that is at its cap, so Redis does not grow with the backlog.
+        room = {model: MAX_WAITING - producer.channel.client.llen(name) for model, name in names.items()}
         with producer.batch():
             for model, count in counts.items():
-                for _ in range(min(count, MAX_WAITING)):
+                for _ in range(min(count, room[model])):
                     # Celery's message protocol 2, with nothing but what a ticket needs.
                     producer.publish(
                         "[[],{},{}]",
-                        routing_key=queue_name(self._connection.prefix, model),
+                        routing_key=names[model],
                         headers={"task": TASK, "id": f"{time.time_ns():x}-{id(self):x}"},
                         content_type="application/json",
                         content_encoding="utf-8",
