@@ -16,6 +16,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
 from stoker_store.keys import Keys
 from stoker_store.postgres.database import Database
+from stoker_store.redis.url import RedisUrl
 from stoker_store.runtime.process import listen, raise_file_limit
 from stoker_store.store import required_url
 
@@ -39,8 +40,8 @@ async def _keys_exist(settings: Settings) -> bool:
 
 def serve(settings: Settings) -> None:
     check_host(settings)
-    for name in ("database_url", "redis_url"):
-        required_url(settings, name)
+    required_url(settings, "database_url")
+    RedisUrl.parse(required_url(settings, "redis_url"))
     raise_file_limit()
     app = create_app(settings)
     config = uvicorn.Config(

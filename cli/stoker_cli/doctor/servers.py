@@ -9,6 +9,7 @@ import redis
 from stoker_cli.stack import programs
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
+from stoker_store.redis.url import RedisUrl
 from stoker_workers.checks.check import Check
 
 _TIMEOUT_SECONDS = 5
@@ -48,12 +49,13 @@ def _postgres(url: str) -> Check:
 def _redis(url: str) -> Check:
     timeouts = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
     try:
-        with redis.Redis.from_url(url, retry=None, **timeouts) as client:
+        parsed = RedisUrl.parse(url)
+        with redis.Redis(ssl=bool(parsed.tls), retry=None, protocol=2, **parsed.arguments | timeouts) as client:
             info = client.info()
     except redis.RedisError as error:
-        return Check("redis", f"It does not answer: {str(error).rstrip('.')}.", "Start it, or correct redis_url.")
-    except (ValueError, TypeError):
-        return Check("redis", "Its URL cannot be read.", "Correct redis_url, and escape its password.")
+        return Check("redis", f"It does not answer: {parsed.explain(error)}.", "Start it, or correct redis_url.")
+    except ConfigError as error:
+        return Check("redis", str(error), "Correct redis_url.")
     if info.get("cluster_enabled"):
         return Check("redis", "It is a cluster.", "Use a single Redis server.")
     return Check("redis", f"Redis {info.get('redis_version')} answers.")

@@ -49,8 +49,8 @@ class Lifecycle:
         # A nudge can overtake the answer to the claim that it is about.
         self._nudged: OrderedDict[str, None] = OrderedDict()
 
-    async def serve_ticket(self) -> None:
-        """Claim the pool's best job and see it to its end."""
+    async def serve_ticket(self) -> bool:
+        """Claim the pool's best job and see it to its end. Says whether there was one."""
         self._tickets_in_hand += 1
         try:
             if attempt := await self._claim(None):
@@ -59,9 +59,11 @@ class Lifecycle:
                         await self._conclude(attempt, await self._run(attempt))
                 finally:
                     del self.attempts[attempt.id]
+            return attempt is not None
         except DatabaseUnavailable:
             # The keeper sends another ticket. Holding this one keeps the slot from spinning meanwhile.
             await asyncio.sleep(self._settings.tick_seconds)
+            return False
         finally:
             self._tickets_in_hand -= 1
 
