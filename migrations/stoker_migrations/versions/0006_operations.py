@@ -26,3 +26,14 @@ def upgrade() -> None:
             expires_at timestamptz NOT NULL
         );
     """)
+    op.execute("""
+        CREATE TABLE large_events (
+            job_id text COLLATE "C" NOT NULL REFERENCES jobs ON DELETE CASCADE,
+            seq bigint NOT NULL,
+            line text NOT NULL,
+            checkpoint text NOT NULL,
+            created_at timestamptz NOT NULL DEFAULT now(),
+            PRIMARY KEY (job_id, seq)
+        );
+        CREATE INDEX large_events_by_age ON large_events (created_at);
+    """)

@@ -198,6 +198,17 @@ file_pins = Table(
     Index("file_pins_by_file", "file_id"),
 )
 
+large_events = Table(
+    "large_events",
+    metadata,
+    Column("job_id", _Id, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    _required("line", Text),
+    _required("checkpoint", Text),
+    _required("created_at", _Time, "now()"),
+    Index("large_events_by_age", "created_at"),
+)
+
 batches = Table(
     "batches",
     metadata,
