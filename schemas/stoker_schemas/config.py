@@ -18,6 +18,8 @@ class Limits(Closed):
     """How deeply a JSON body may nest."""
     max_upload_bytes: int = Field(4 * 2**30, ge=1024)
     """The size of an uploaded file."""
+    max_page_bytes: int = Field(8 * 2**20, ge=1024)
+    """A page of jobs ends early, with `has_more`, at the job that takes it past this size."""
     max_queued: int = Field(2_000_000, ge=1)
     """Jobs waiting for one model."""
     max_sockets: int = Field(10_000, ge=1)
@@ -31,6 +33,10 @@ class Limits(Closed):
 class Settings(Closed):
     database_url: str | None = Field(None, pattern=r"^postgres(ql)?(\+psycopg)?://", repr=False)
     """`postgresql://user:password@host/name`. Without it, `stoker up` runs its own server."""
+    api_connections: int = Field(8, ge=2)
+    """Connections to Postgres on which each API process serves requests. Its keeper opens a few more."""
+    worker_connections: int = Field(3, ge=2)
+    """Connections to Postgres that each worker may open. One of them is its heartbeat's."""
     redis_url: str | None = Field(None, pattern=r"^rediss?://", repr=False)
     """`redis://:password@host:port/0`. Without it, `stoker up` runs its own server."""
     redis_prefix: str = Field("stoker", pattern=r"^[\w.-]+$")

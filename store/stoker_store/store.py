@@ -33,9 +33,10 @@ def required_url(settings: Settings, name: str) -> str:
 
 
 class Store:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, connections: int | None = None) -> None:
+        """`connections` to Postgres, at most. The default is an API process's."""
         redis_url = required_url(settings, "redis_url")
-        self.database = Database(required_url(settings, "database_url"))
+        self.database = Database(required_url(settings, "database_url"), connections or settings.api_connections)
         self.transitions = Transitions(self.database, settings)
         self.queries = Queries(self.database, settings)
         self.fleet = Fleet(self.database)

@@ -69,7 +69,9 @@ class _Worker:
     def __init__(self, settings: Settings, me: WorkerRow, budget_gib: float | None) -> None:
         self._settings, self._me, self._config = settings, me, settings.models[me.model]
         self._budget_gib = budget_gib
-        self._store, self._tasks = Store(settings), Tasks()
+        # The heartbeat opens the other one.
+        self._store = Store(settings, connections=settings.worker_connections - 1)
+        self._tasks = Tasks()
         self._attempts: dict[str, Attempt] = {}
         self._stop, self._hurry = asyncio.Event(), asyncio.Event()
         self._said_at = self._moved_at = self._began = time.monotonic()
