@@ -94,7 +94,11 @@ class Keeper:
             self._status.postgres_read_only = _caused_by(error, errors.ReadOnlySqlTransaction)
             self._passes.cancel()
             raise
-        self._grace.note_contact(survey.now)
+        if self._status.postgres_full:
+            # This small write may succeed while workers' fail.
+            self._grace.note_failure()
+        else:
+            self._grace.note_contact(survey.now)
         self._status.postgres_read_only = False
         return survey
 

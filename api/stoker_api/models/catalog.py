@@ -41,6 +41,10 @@ class Catalog:
     def canonical(self, name: str) -> str:
         return self._named(name) or name
 
+    def pool_name(self, name: str) -> str:
+        """A name that has become an alias still means its own pool, for as long as jobs wait or run there."""
+        return name if name in self._fleet_view.pool_names() else self.canonical(name)
+
     def resolve(self, kind: str, requested: str | None) -> str:
         task = KINDS[kind].task
         if requested is None:

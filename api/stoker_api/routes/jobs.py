@@ -145,7 +145,7 @@ def _wait(prefer: str | None) -> float:
 
 
 def _canonical(catalog: Catalog, match: Filter) -> Filter:
-    return match.model_copy(update={"model": catalog.canonical(match.model)}) if match.model else match
+    return match.model_copy(update={"model": catalog.pool_name(match.model)}) if match.model else match
 
 
 async def _finish_number(jobs: JobService, tenant: str, after: str | None) -> int:

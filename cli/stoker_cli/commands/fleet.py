@@ -15,7 +15,14 @@ from stoker_cli.terminal import notes, out, plain, table, write_json
 
 app = App()
 
-_COLOURS = {"ready": "green", "busy": "cyan", "loading": "yellow", "failing": "red", "draining": "yellow"}
+_COLOURS = {
+    "ready": "green",
+    "busy": "cyan",
+    "loading": "yellow",
+    "failing": "red",
+    "removed": "red",
+    "draining": "yellow",
+}
 
 
 @app.command(rich_help_panel="Fleet")

@@ -89,6 +89,15 @@ async def test_a_name_is_left_alone_while_a_worker_serves_it_or_another_replica_
     assert await outcome() == [("served", "failed"), ("new", "queued"), ("elsewhere", "failed")]
 
 
+async def test_a_filter_finds_the_jobs_that_still_wait_under_an_alias(store, settings):
+    await store.fleet.report(WorkerRow("w", "old", "host", pid=1, slots=1, state="busy"), 600)
+    job = await submit(store, "old")
+    async with replica(settings, models=RENAMED) as http:
+        pool = (await http.get("/v1/pools")).json()["data"][-1]
+        assert (pool["model"], pool["state"], pool["queued"], pool["desired_workers"]) == ("old", "busy", 1, 1)
+        assert [found["id"] for found in (await http.get("/v1/jobs?model=old")).json()["data"]] == [job]
+
+
 async def test_a_restricted_tenant_sees_only_the_removed_pools_that_hold_its_jobs(store, settings):
     await submit(store, "mine")
     await submit(store, "theirs", tenant="other")
