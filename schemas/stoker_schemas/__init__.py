@@ -2,7 +2,8 @@
 
 Foundations      base, codec, docstrings, errors
 Jobs             jobs, requests, events, batches, files
-Declaring kinds  declarations, inputs, progress, outputs, facts; `kinds` collects them
+Declaring kinds  declarations, inputs, progress, outputs, facts, gen_ai, vocabulary, implied_needs;
+                 `kinds` collects them
 Text kinds       generation, beam, text, deltas, prompts, tools, structured, json_schemas, tokenize,
                  chat_template, conversations
 Other kinds      whisper, whisper_config, transcripts; image; embed; custom, input_schema, places

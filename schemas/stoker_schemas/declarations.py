@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from stoker_schemas.base import Answer
 from stoker_schemas.codec import Json
+from stoker_schemas.gen_ai import GenAI
+from stoker_schemas.implied_needs import IMPLIED_NEEDS
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.progress import Update
+from stoker_schemas.vocabulary import Vocabulary
 
 Measure = Callable[[Json, Json], float]
 """Given a job's result and `progress` so far, an amount of work."""
@@ -29,13 +33,26 @@ class Kind:
     """What its usage is counted in, beside any tokens in the result's `usage`."""
     cost_spent: Measure = lambda _result, _progress: 0
     """The least that it has used of its input's `cost`, whatever its progress says."""
+    gen_ai: GenAI | None = None
+    """What its spans say. Without it, they give the kind's name as the operation."""
 
-    def needs(self, options: Iterable[str]) -> list[str]:
-        """What a worker must understand to claim a job with these options."""
+    def needs(self, stored: Json) -> list[str]:
+        """What a worker must understand to claim a job with this input."""
+        return self._names(stored, self._vocabulary.nested_in(stored))
+
+    def understood(self) -> list[str]:
+        """All that one of its jobs can need in this release."""
+        return self._names(self.input.model_fields, self._vocabulary.nested)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.name, self.input)
+
+    def _names(self, options: Iterable[str], nested: set[str]) -> list[str]:
         if self.input.model_config.get("extra") == "allow":
             # The options are a model's, and no release's.
             return [self.name]
-        return [self.name, *(f"{self.name}.{option}" for option in options)]
+        return [self.name, *(f"{self.name}.{option}" for option in options), *sorted(nested - IMPLIED_NEEDS)]
 
 
 @dataclass(frozen=True)

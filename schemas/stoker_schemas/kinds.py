@@ -45,8 +45,8 @@ def register(kind: Kind, task: TaskSpec | None = None) -> None:
 
 
 def understood() -> list[str]:
-    """Every kind and option of this release. Jobs that need more wait for a newer worker."""
-    return [need for kind in KINDS.values() for need in kind.needs(kind.input.model_fields)]
+    """Every kind, option, nested field and value of this release. Jobs that need more wait for a newer worker."""
+    return [need for kind in KINDS.values() for need in kind.understood()]
 
 
 def with_urls(data: Json, url_of: Callable[[str], str]) -> Json:
