@@ -8,6 +8,7 @@ from stoker_schemas.base import Answer, refuse
 from stoker_schemas.codec import Json
 from stoker_schemas.declarations import Kind
 from stoker_schemas.deltas import Deltas
+from stoker_schemas.gen_ai import GenAI, text_operation
 from stoker_schemas.progress import Replace, Update
 from stoker_schemas.text import Delta, Output, TextInput, Usage, tokens_spent
 
@@ -90,4 +91,9 @@ KIND = Kind(
     update=BeamUpdate,
     example=EXAMPLE,
     cost_spent=tokens_spent,
+    gen_ai=GenAI(
+        operation=text_operation,
+        output_type="text",
+        options={"max_new_tokens": "max_tokens", "num_return_sequences": "choice.count"},
+    ),
 )

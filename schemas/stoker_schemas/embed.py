@@ -9,6 +9,7 @@ from stoker_schemas.codec import Json
 from stoker_schemas.declarations import Kind, TaskSpec
 from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.facts import ModelLimits
+from stoker_schemas.gen_ai import GenAI
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.text import Usage, as_list, one_or_many
 
@@ -57,7 +58,15 @@ class EmbedResult(Answer):
     usage: Usage = Usage()
 
 
-KIND = Kind(name="embed", task="embed", input=EmbedInput, result=EmbedResult, example=EXAMPLE, resumable=False)
+KIND = Kind(
+    name="embed",
+    task="embed",
+    input=EmbedInput,
+    result=EmbedResult,
+    example=EXAMPLE,
+    resumable=False,
+    gen_ai=GenAI(operation="embeddings"),
+)
 TASK = TaskSpec(
     name="embed",
     runner="stoker_workers.embed.runner:EmbedRunner",

@@ -11,6 +11,7 @@ from stoker_schemas.declarations import Kind
 from stoker_schemas.deltas import Deltas
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
+from stoker_schemas.gen_ai import GenAI, text_operation
 from stoker_schemas.json_schemas import unenforced
 from stoker_schemas.progress import Update
 from stoker_schemas.prompts import when_given_as
@@ -218,4 +219,18 @@ KIND = Kind(
     update=GenerationUpdate,
     example=EXAMPLE,
     cost_spent=tokens_spent,
+    gen_ai=GenAI(
+        operation=text_operation,
+        output_type="text",
+        options={
+            "max_new_tokens": "max_tokens",
+            "n": "choice.count",
+            "temperature": "temperature",
+            "top_k": "top_k",
+            "top_p": "top_p",
+            "frequency_penalty": "frequency_penalty",
+            "presence_penalty": "presence_penalty",
+            "seed": "seed",
+        },
+    ),
 )

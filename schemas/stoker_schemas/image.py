@@ -10,6 +10,7 @@ from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.declarations import Kind, TaskSpec
 from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.facts import ModelLimits
+from stoker_schemas.gen_ai import GenAI
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.outputs import OutputFile
 from stoker_schemas.progress import Replace, Update
@@ -237,6 +238,11 @@ KIND = Kind(
     example=EXAMPLE,
     resumable=False,
     units={"images": _images_drawn},
+    gen_ai=GenAI(
+        operation="generate_content",
+        output_type="image",
+        options={"num_images_per_prompt": "choice.count", "seed": "seed"},
+    ),
 )
 TASK = TaskSpec(
     name="image",

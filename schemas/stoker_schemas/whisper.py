@@ -11,6 +11,7 @@ from stoker_schemas.codec import Json
 from stoker_schemas.declarations import Kind, TaskSpec, amount
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
+from stoker_schemas.gen_ai import GenAI
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.progress import Append, Update
 
@@ -182,6 +183,7 @@ KIND = Kind(
     update=WhisperUpdate,
     example=EXAMPLE,
     units={"audio_seconds": lambda _result, progress: amount(progress, "done")},
+    gen_ai=GenAI(operation="generate_content", output_type="text", options={"seed": "seed"}),
 )
 TASK = TaskSpec(
     name="whisper",

@@ -139,7 +139,8 @@ class Submitter:
             stored = old_input or job_input.stored()
             job.input = dumps(stored)
             job.needs = KINDS[job.kind].needs(stored)
-            with self._store.tracer.span("submit", sender.traceparent) as span:
+            with self._store.tracer.span("submit", sender.traceparent, kind="producer") as span:
+                span.note_request(job.kind, job.model, stored)
                 span.note(job_id=job.id, tenant=job.tenant, model=job.model)
                 job.traceparent = span.traceparent
                 return (row := await self._insert(job))

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from stoker_schemas.codec import Json, dumps, storable
+from stoker_schemas.declarations import tokens_used
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.events import check_update, coalesce
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import RESULT_FILES, lists_its_files
 from stoker_store.files.records import Files
-from stoker_store.jobs.rows import JobRow, attempt_id
+from stoker_store.jobs.rows import attempt_id
 from stoker_store.jobs.transitions import Claim, Reason
 from stoker_store.redis.entries import Entry, seq_of, snapshot_entry, status_entry
 from stoker_store.redis.event_log import Logged
@@ -40,13 +41,17 @@ class Attempt:
         """On this process's clock, and a little before the database's lease ends."""
         self.moved = False
         """The runner has shown life since this was last cleared."""
-        self.loading: asyncio.Task[JobRow | None] | None = None
         self.running: asyncio.Task[Json | None] | None = None
         self.stop_reason: Reason | None = None
+        self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.error: Failure | None = None
         self.outcome = Reason.LOST
         """Why it ended, once that is stored."""
         self.first_report_at: float | None = None
+        self.tokens_before = tokens_used(row.result)
+        """What earlier attempts had used, of the prompt and of the output."""
+        self.opened = False
+        """Clients have been told of it."""
         self.needs_snapshot = False
         """Clients may hold something other than the row's result."""
         self._opening: list[Logged] = []
@@ -126,6 +131,7 @@ class Attempt:
 
     def open(self) -> None:
         """Announce the attempt. A later one also tells clients what it goes on from."""
+        self.opened, self.tokens_before = True, tokens_used(self.row.result)
         started = status_entry(self.row)
         self._opening = [Logged(started)]
         self.needs_snapshot = self.row.epoch > 1
@@ -141,8 +147,10 @@ class Attempt:
         first = self.stop_reason is None
         if first or reason is Reason.LOST:
             self.stop_reason = reason
-        if first and (task := self.running or self.loading):
-            task.cancel()
+        if first:
+            self.stopped.set_result(None)
+            if self.running:
+                self.running.cancel()
 
     def fail(self, error: Failure) -> None:
         self.error = self.error or error

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
+from collections.abc import Coroutine
 from typing import Any
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.events import cut_short
-from stoker_schemas.kinds import KINDS
+from stoker_schemas.kinds import KINDS, TASKS
 from stoker_store.fleet import WorkerRow
 from stoker_store.jobs.rows import TAKEN_BACK, JobRow
 from stoker_store.jobs.transitions import Partial, Reason
@@ -21,6 +22,8 @@ from stoker_store.runtime.loops import until_stored
 from stoker_store.store import Store
 from stoker_workers.core.attempt import Attempt
 from stoker_workers.core.publisher import Publisher
+from stoker_workers.core.stalls import Stalls
+from stoker_workers.core.suspects import may_be_cleared, must_run_alone, shown_harmless
 from stoker_workers.core.telemetry import Telemetry
 from stoker_workers.runner import EngineDead, Runner
 
@@ -42,7 +45,12 @@ class Lifecycle:
         self.closed = False
         """No more claims."""
         self._handing_back = False
-        self._tickets_in_hand = self._stalled_ticks = 0
+        self._tickets_in_hand = 0
+        self._config = settings.models[me.model]
+        self._stalls = Stalls(self._config.stall_seconds, settings.tick_seconds)
+        # Unset while a suspect must run alone.
+        self._may_claim = asyncio.Event()
+        self._may_claim.set()
         self._claim = Grouper(self._claim_many)
         self._settle = Grouper(store.transitions.settle, lambda partial: partial.size)
         self._announce = Grouper(self._announce_many)
@@ -59,6 +67,8 @@ class Lifecycle:
                         await self._conclude(attempt, await self._run(attempt))
                 finally:
                     del self.attempts[attempt.id]
+                    if attempt.row.suspect:
+                        self._may_claim.set()
             return attempt is not None
         except DatabaseUnavailable:
             # The keeper sends another ticket. Holding this one keeps the slot from spinning meanwhile.
@@ -98,47 +108,69 @@ class Lifecycle:
         self.hand_back()
 
     def check_for_stall(self) -> None:
-        """Call once a tick. Ticks are counted, not seconds: time spent frozen is not the engine's fault."""
-        self._stalled_ticks += 1
-        if not any(attempt.in_runner for attempt in self.attempts.values()):
-            self._stalled_ticks = 0
-        for attempt in self.attempts.values():
-            if attempt.moved:
-                attempt.moved, self._stalled_ticks = False, 0
-        limit = self._settings.models[self._me.model].stall_seconds
-        if self._stalled_ticks * self._settings.tick_seconds > limit:
-            self.crash(f"The engine made no progress for {limit:g} s (stall_seconds).")
+        """Call once a tick."""
+        running = [attempt for attempt in self.attempts.values() if attempt.in_runner]
+        limit = f"{self._config.stall_seconds:g} s (stall_seconds)"
+        for attempt in self._stalls.tick(running, self._me.engine):
+            if attempt.stop_reason is None:
+                cause = f"The job made no progress for {limit}, while the worker's other jobs did."
+                log.error("Job %s hangs, and is being stopped", attempt.row.id, extra={"job_id": attempt.row.id})
+                attempt.error = Failure(Code.ENGINE_CRASHED, cause)
+                attempt.stop(Reason.CRASHED)
+        if self._stalls.engine_hangs:
+            self.crash(f"The engine made no progress for {limit}.")
 
     async def idle(self) -> None:
         while self._tickets_in_hand:
             await asyncio.sleep(0.01)
 
     async def _claim_many(self, tickets: list[None]) -> list[Attempt | None]:
+        # The tickets are held meanwhile. If they were spent in vain, other workers would go without.
+        await self._may_claim.wait()
         if self.closed:
             self._store.tickets.send(self._me.model, len(tickets))
             return [None] * len(tickets)
         me, lease_until = self._me, time.monotonic() + self._settings.lease_seconds
         suspects = 0 if any(attempt.row.suspect for attempt in self.attempts.values()) else 1
         claims = await self._store.transitions.claim(me.model, me.id, me.model_revision or "", len(tickets), suspects)
-        attempts: list[Attempt | None] = []
-        for claim in claims:
-            attempt = Attempt(claim, lease_until, self._store.files, self.publisher.notice)
-            attempts.append(self.attempts.setdefault(attempt.id, attempt))
-        return attempts + [None] * (len(tickets) - len(claims))
+        attempts = [Attempt(claim, lease_until, self._store.files, self.publisher.notice) for claim in claims]
+        self.attempts.update({attempt.id: attempt for attempt in attempts})
+        for attempt in attempts:
+            if must_run_alone(attempt.row, self._settings):
+                self._make_room_for(attempt)
+        return [*attempts, *[None] * (len(tickets) - len(claims))]
+
+    def _make_room_for(self, suspect: Attempt) -> None:
+        self._may_claim.clear()
+        resumes = TASKS[self._config.task].resumes(self._config.engine)
+        for other in self.attempts.values():
+            if other is not suspect and (not other.opened or (resumes and KINDS[other.kind].resumable)):
+                other.stop(Reason.PREEMPTED)
 
     async def _run(self, attempt: Attempt) -> Reason:
         if attempt.row.id in self._nudged:
             attempt.stop(Reason.CANCELLED)
         elif self._handing_back:
             attempt.stop(Reason.DRAINED)
-        if not (attempt.row.whole or attempt.stop_reason):
-            await self._load(attempt)
+        if not attempt.row.whole:
+            await _unless_stopped(attempt, self._load(attempt))
         if attempt.row.whole:
             await self._open(attempt)
+        if must_run_alone(attempt.row, self._settings):
+            await _unless_stopped(attempt, self._until_alone(attempt))
         if attempt.stop_reason:
             return attempt.stop_reason
         running = attempt.running = asyncio.create_task(self._call_runner(attempt))
-        await _until_deadline(attempt, running)
+        self._stalls.started(attempt)
+        if may_be_cleared(attempt.row, self._settings):
+            clearing = asyncio.create_task(self._clear_if_harmless(attempt))
+            running.add_done_callback(lambda _: clearing.cancel())
+        await _until_stopped(attempt, running)
+        if not running.done() and not (await asyncio.wait([running], timeout=self._config.stall_seconds))[0]:
+            # Only a new process is rid of it. Closing first spares the other jobs any blame.
+            self.closed = True
+            self.crash(f"Job {attempt.row.id} ran on for {self._config.stall_seconds:g} s after it was stopped.")
+            return attempt.stop_reason or Reason.DRAINED
         error = None if running.cancelled() else running.exception()
         if isinstance(error, EngineDead):
             self.crash(str(error))
@@ -148,24 +180,33 @@ class Lifecycle:
             if (result := running.result()) is not None:
                 attempt.return_result(result)
             # From here on, a crash of the engine is nothing to this job.
-            attempt.running, self._stalled_ticks = None, 0
+            attempt.running = None
+            self._stalls.succeeded(attempt)
             return Reason.SUCCEEDED
         elif attempt.stop_reason is None:
             attempt.fail(Failure(Code.RUNNER_FAILED, "The runner cancelled itself."))
         return attempt.stop_reason or Reason.DRAINED
 
     async def _load(self, attempt: Attempt) -> None:
-        """Fetch what the claim left out, unless the job is stopped first. The heartbeat renews its lease meanwhile."""
-        row = attempt.row
-        loading = attempt.loading = asyncio.create_task(until_stored(lambda: self._store.large_values.load(row)))
-        await _until_deadline(attempt, loading)
-        attempt.loading = None
-        if loading.cancelled():
-            return
-        if (stored := loading.result()) and stored.epoch == row.epoch:
-            row.fill_from(stored)
+        """Fetch what the claim left out. The heartbeat renews the lease meanwhile."""
+        stored = await until_stored(lambda: self._store.transitions.large_values.load(attempt.row))
+        if stored and stored.epoch == attempt.row.epoch:
+            attempt.row.fill_from(stored)
         else:
             attempt.stop(Reason.LOST)
+
+    async def _until_alone(self, suspect: Attempt) -> None:
+        while any(other.in_runner for other in self.attempts.values() if other is not suspect):
+            await asyncio.sleep(self._settings.tick_seconds / 10)
+
+    async def _clear_if_harmless(self, attempt: Attempt) -> None:
+        row = attempt.row
+        await shown_harmless(attempt, self._settings.tick_seconds)
+        await until_stored(lambda: self._store.transitions.clear_suspect(row.id, row.epoch))
+        row.suspect = False
+        # A worker has one suspect at a time, so this is the one that ran alone, if any did.
+        self._may_claim.set()
+        self._store.tickets.send(row.model)
 
     async def _open(self, attempt: Attempt) -> None:
         row = attempt.row
@@ -188,7 +229,7 @@ class Lifecycle:
         row = attempt.row
         await self.publisher.finish(attempt)
         if reason in (Reason.CANCELLED, Reason.EXPIRED):
-            if not row.whole:
+            if not attempt.opened:
                 attempt.end_unopened()
             elif closing := cut_short(row.result, row.kind):
                 attempt.report(closing)
@@ -213,12 +254,18 @@ class Lifecycle:
         return [None] * len(rows)
 
 
-async def _until_deadline(attempt: Attempt, task: asyncio.Task[Any]) -> None:
-    """Wait for a task that stopping the attempt cancels."""
-    await asyncio.wait([task], timeout=attempt.seconds_left)
-    if not task.done():
+async def _until_stopped(attempt: Attempt, task: asyncio.Task[Any]) -> None:
+    """Wait until the task is done or the attempt has been stopped, which its deadline does too."""
+    waits: list[asyncio.Future[Any]] = [task, attempt.stopped]
+    if not (await asyncio.wait(waits, timeout=attempt.seconds_left, return_when=asyncio.FIRST_COMPLETED))[0]:
         attempt.stop(Reason.EXPIRED)
-        await asyncio.wait([task])
+
+
+async def _unless_stopped(attempt: Attempt, step: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(step)
+    await _until_stopped(attempt, task)
+    if not task.cancel():
+        task.result()
 
 
 def _explain(row: JobRow, error: BaseException) -> Failure:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200)
 _SMOOTHING = 0.05
+_ERRORS = (Reason.FAILED, Reason.EXPIRED, Reason.LOST, Reason.CRASHED, Reason.SUSPECTED)
 
 
 class Telemetry:
@@ -49,25 +50,29 @@ class Telemetry:
 
     @contextlib.contextmanager
     def observing(self, attempt: Attempt) -> Iterator[None]:
-        row, began, before = attempt.row, time.monotonic(), tokens_used(attempt.row.result)
+        row, began = attempt.row, time.monotonic()
         earlier = row.attempts[-2] if len(row.attempts) > 1 else None
         waited = (row.started_at - row.created_at).total_seconds() if row.started_at else 0
         self._retries.labels(earlier["reason"]).inc() if earlier else self._wait.observe(waited)
         since = datetime.fromisoformat(earlier["ended_at"]) if earlier else row.created_at
         with self._tracer.span("queued", row.traceparent, since) as span:
             span.note(job_id=row.id)
-        with self._tracer.span("attempt", row.traceparent) as span:
+        with self._tracer.span("attempt", row.traceparent, kind="consumer") as span:
             yield
             reason, took = attempt.outcome, time.monotonic() - began
             facts = {"job_id": row.id, "tenant": row.tenant, "model": row.model, "worker": self._me.id}
             span.note(**facts, attempt=len(row.attempts), reason=reason.value)
+            span.note_request(row.kind, row.model, row.input)
+            span.note_response(row.id, row.model, row.result, attempt.tokens_before)
+            if reason in _ERRORS:
+                span.fail(attempt.error.code.value if attempt.error else reason.value)
         extra = facts | {"attempt": len(row.attempts), "reason": reason, "seconds": round(took, 3)}
         log.info("Job %s: %s after %.1f s", row.id, reason, took, extra=extra)
         self._attempts[reason].inc()
         self._run.observe(took)
         if attempt.first_report_at and not earlier:
             self._first.observe(waited + attempt.first_report_at - began)
-        for counter, old, new in zip(self._tokens, before, tokens_used(row.result), strict=True):
+        for counter, old, new in zip(self._tokens, attempt.tokens_before, tokens_used(row.result), strict=True):
             counter.inc(max(0, new - old))
         if reason is Reason.SUCCEEDED and not earlier:
             usual = self._me.job_seconds

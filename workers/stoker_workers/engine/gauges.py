@@ -16,7 +16,7 @@ class _Recorder(StatLoggerBase):
             self._gauges.update(
                 batch=stats.num_running_reqs,
                 peak_batch=max(self._gauges["peak_batch"], stats.num_running_reqs),
-                waiting=stats.num_waiting_reqs,
+                waiting=stats.num_waiting_reqs + stats.num_skipped_waiting_reqs,
                 kv_usage=stats.kv_cache_usage,
             )
             self._gauges["cached_prompt_tokens"] += stats.prefix_cache_stats.hits

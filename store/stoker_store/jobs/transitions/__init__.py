@@ -79,6 +79,9 @@ class Transitions:
         settled = {(row.id, row.epoch - 1): row for row in _rows(found)}
         return [settled.get((partial.id, partial.epoch)) for partial in partials]
 
+    async def clear_suspect(self, job_id: str, epoch: int) -> None:
+        await self._fetch(statements.CLEAR, id=job_id, epoch=epoch)
+
     async def preempt(self, model: str, lowest: int) -> list[tuple[str, int]]:
         """Flag running jobs to make way for claimable ones whose priority is above `lowest`. Gives (id, epoch)."""
         resumable = [kind.name for kind in KINDS.values() if kind.resumable]

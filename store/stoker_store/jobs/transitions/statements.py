@@ -88,6 +88,8 @@ RENEW = text(f"""
     RETURNING jobs.id, epoch, CASE WHEN cancel_requested THEN 'cancelled' WHEN displaced THEN 'preempted' END
 """)
 
+CLEAR = text("UPDATE jobs SET suspect = false WHERE id = :id AND epoch = :epoch AND status = 'running'")
+
 CHECKPOINT = text(f"""
     WITH held AS (
         SELECT sent.* FROM jobs JOIN {_PARTIALS} ON jobs.id = sent.id
