@@ -10,6 +10,7 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from stoker_api.auth.middleware import PUBLIC, AuthMiddleware
 from stoker_api.http import errors
+from stoker_api.http.metering import MeteringMiddleware
 from stoker_api.openapi import complete_document
 from stoker_api.routes import (
     access,
@@ -42,6 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
         # For `auth` and `http`, which know nothing of the rest.
         app.state.authenticator = state.authenticator
         app.state.limits = settings.limits
+        app.state.memory = state.memory
         state.start()
         yield
         await state.stop()
@@ -73,6 +75,7 @@ def create_app(settings: Settings) -> FastAPI:
     ):
         app.include_router(module.router)
     errors.install(app)
+    app.add_middleware(MeteringMiddleware)
     app.add_middleware(AuthMiddleware)
     if settings.cors_origins:
         exposed = ["Location", "Retry-After", "X-Job-Id"]

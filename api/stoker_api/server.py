@@ -5,12 +5,14 @@ import contextlib
 import gc
 import logging
 import socket
+import sys
 
 import uvicorn
 from fastapi import FastAPI
 
 from stoker_api.app import create_app
 from stoker_api.auth.local_only import is_loopback
+from stoker_api.http.connections import protocols
 from stoker_api.state import PING_SECONDS, AppState
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
@@ -44,6 +46,7 @@ def serve(settings: Settings) -> None:
     RedisUrl.parse(required_url(settings, "redis_url"))
     raise_file_limit()
     app = create_app(settings)
+    http, websocket = protocols(settings.limits.max_stall_seconds)
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -53,7 +56,8 @@ def serve(settings: Settings) -> None:
         backlog=4096,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
-        ws="websockets-sansio",
+        http=http,
+        ws=websocket,
         ws_max_size=_MAX_OP_BYTES,
         ws_ping_interval=2 * PING_SECONDS,
         ws_ping_timeout=60,
@@ -64,6 +68,8 @@ def serve(settings: Settings) -> None:
         log.info("The API listens on %s, port %d", settings.host, settings.port)
         # Start-up objects live for ever, so the collector need not look at them again.
         gc.freeze()
+        # Beside a thread that validates, the event loop waits this long for the GIL after each system call.
+        sys.setswitchinterval(0.0005)
         _Server(config, app).run([listener])
 
 

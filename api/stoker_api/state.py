@@ -12,6 +12,7 @@ from stoker_api.batches.steps import BatchSteps
 from stoker_api.batches.submit import LineSubmitter
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.response import DialectResponse, ResponseFactory
+from stoker_api.http.memory import MemoryBudget
 from stoker_api.jobs.admission import Admission
 from stoker_api.jobs.queue_position import QueuePositions
 from stoker_api.jobs.service import JobService
@@ -42,6 +43,7 @@ class AppState:
         self.settings = settings
         self.store = store = Store(settings)
         self._tasks = Tasks()
+        self.memory = MemoryBudget(settings.limits.max_memory_bytes)
 
         self.signer = UrlSigner(store.files, settings)
         self.keys = KeyCache(store.keys, store.files, settings)
@@ -59,9 +61,14 @@ class AppState:
         )
 
         self._hub = Hub(store.events, store.queries)
-        self.sockets = OpenSockets(self._hub, self.keys, settings.limits)
+        self.sockets = OpenSockets(self._hub, self.keys, settings)
         self.long_poll = LongPoll(
-            jobs=self.jobs, submitter=self._submitter, hub=self._hub, signer=self.signer, limits=settings.limits
+            jobs=self.jobs,
+            submitter=self._submitter,
+            hub=self._hub,
+            sockets=self.sockets,
+            signer=self.signer,
+            limits=settings.limits,
         )
         self.follow: FollowerFactory = partial(
             Follower, hub=self._hub, jobs=self.jobs, events=store.events, positions=positions, signer=self.signer

@@ -29,6 +29,9 @@ class TenantConfig(Closed):
     """Jobs that run at once, over all models."""
     max_queued: int | None = Field(None, ge=1)
     """Jobs that wait, over all models."""
+    max_sockets: int | None = Field(None, ge=1)
+    """Its WebSockets, SSE streams and calls that wait for a job, on one API process. The default is nine tenths of
+    what other tenants leave of `limits.max_sockets`."""
     requests_per_second: float | None = Field(None, gt=0)
     """Over all API replicas, with bursts of one second's worth. A cancel is never refused."""
     models: list[Name] | None = None

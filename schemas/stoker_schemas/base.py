@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from types import NoneType
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, model_validator
+from pydantic_core import CoreSchema, PydanticCustomError
 
 from stoker_schemas.docstrings import describe_fields
 
@@ -35,10 +35,28 @@ def refuse(field: str, reason: str) -> PydanticCustomError:
     return PydanticCustomError("refused", "{reason}", {"field": field, "reason": reason})
 
 
+def stop_at_first_error(schema: CoreSchema) -> CoreSchema:
+    """Only the first error is shown, and a list of a million wrong items would build a million."""
+    unseen: list[Any] = [schema]
+    while unseen:
+        part = unseen.pop()
+        if isinstance(part, list | tuple):
+            unseen += part
+        elif isinstance(part, dict):
+            if part.get("type") in ("list", "dict"):
+                part["fail_fast"] = True
+            unseen += [inner for key, inner in part.items() if key not in ("default", "metadata")]
+    return schema
+
+
 class Closed(BaseModel):
     """Refuses an unknown field by name."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, json_schema_extra=describe_fields, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return stop_at_first_error(handler(source))
 
     @model_validator(mode="before")
     @classmethod

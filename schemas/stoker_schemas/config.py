@@ -16,6 +16,14 @@ class Limits(Closed):
     """The size of a JSON body, with any images in it."""
     max_json_depth: int = Field(64, ge=4, le=128)
     """How deeply a JSON body may nest."""
+    max_json_values: int = Field(2_000_000, ge=1024)
+    """The values in a JSON body. A number counts as one, and a string, a key, a list or an object as four."""
+    max_json_fields: int = Field(60_000, ge=1024)
+    """The objects and keys in a JSON body, outside a custom job's input. A plain chat message counts as three."""
+    max_memory_bytes: int = Field(192 * 2**20, ge=2**20)
+    """What one API process holds of bodies, answers and unread events. One tenant gets half of it at most."""
+    max_stall_seconds: float = Field(60, gt=0)
+    """How long a client may send nothing of a request that it began, or read nothing of what waits for it."""
     max_upload_bytes: int = Field(4 * 2**30, ge=1024)
     """The size of an uploaded file."""
     max_page_bytes: int = Field(8 * 2**20, ge=1024)
@@ -23,7 +31,7 @@ class Limits(Closed):
     max_queued: int = Field(2_000_000, ge=1)
     """Jobs waiting for one model."""
     max_sockets: int = Field(10_000, ge=1)
-    """WebSockets and SSE streams on one API process."""
+    """WebSockets, SSE streams and calls that wait for a job, on one API process."""
     max_subscriptions: int = Field(1024, ge=1)
     """Jobs followed on one socket."""
     max_buffer_bytes: int = Field(2**20, ge=1024)

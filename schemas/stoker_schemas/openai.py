@@ -61,13 +61,13 @@ class ResponseFormat(Request):
 
 
 class ChatRequest(TextRequest):
-    messages: list[dict[str, Any]]
+    messages: list[dict[str, Any]] = Field(fail_fast=True)
     max_completion_tokens: int | None = None
     logprobs: bool = False
     top_logprobs: int = 0
     response_format: ResponseFormat | None = None
     parallel_tool_calls: bool = True
-    modalities: list[Literal["text"]] = []
+    modalities: list[Literal["text"]] = Field([], fail_fast=True)
     store: bool | None = None
     """This and the next three are hints that cannot change an answer."""
     service_tier: str | None = None

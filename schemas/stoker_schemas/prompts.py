@@ -57,7 +57,7 @@ class Part(Request):
         return content, (header[1] or "application/octet-stream")[:100]
 
 
-Parts = Annotated[list[Part], Field(min_length=1)]
+Parts = Annotated[list[Part], Field(min_length=1, fail_fast=True)]
 
 
 class Message(Request):

@@ -12,7 +12,8 @@ from stoker_api.dialects.openai.chat import Chat
 from stoker_api.dialects.openai.completions import Completions
 from stoker_api.dialects.openai.embeddings import Embeddings
 from stoker_api.dialects.openai.images import Images
-from stoker_api.http.bodies import parse
+from stoker_api.http.json_limits import count_values, parse
+from stoker_api.http.turns import in_turn
 from stoker_schemas.batches import MAX_LINES, PRIORITY, BatchLine
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Limits
@@ -24,6 +25,7 @@ from stoker_store.files.blobs import Blobs
 from stoker_store.files.records import Files
 
 _PAUSE_EVERY_SECONDS = 0.005
+_LONG_LINE = 2**14
 
 
 class _Native(Call):
@@ -64,7 +66,9 @@ class LineParser:
         paused_at = time.monotonic()
         async for line in read_lines(self._blobs, file, self._limits.max_body_bytes, number, start):
             # Endless blank lines end as too many requests do.
-            if line.text or line.number > 20 * MAX_LINES:
+            if isinstance(line.text, str) and len(line.text) > _LONG_LINE:
+                yield line, await in_turn(_parse, line, batch, self._limits)
+            elif line.text or line.number > 20 * MAX_LINES:
                 yield line, _parse(line, batch, self._limits)
             # This process also serves live streams.
             if time.monotonic() > paused_at + _PAUSE_EVERY_SECONDS:
@@ -77,7 +81,8 @@ def _parse(line: Line, batch: BatchRow, limits: Limits) -> ParsedLine:
     try:
         if isinstance(line.text, Failure):
             raise line.text
-        if not isinstance(fields := parse(line.text, limits, "The line"), dict):
+        count_values(raw := line.text.encode(), limits, "The line")
+        if not isinstance(fields := parse(raw, limits, "The line"), dict):
             raise Failure(Code.INVALID_INPUT, "Each line must be one JSON object, with a custom_id, a url and a body.")
         custom_id = fields["custom_id"][:1000] if isinstance(fields.get("custom_id"), str) else None
         envelope = validated(BatchLine, fields)

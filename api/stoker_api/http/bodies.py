@@ -1,51 +1,58 @@
 """Reads JSON bodies within the stated limits, and writes them."""
 
-import json
-import math
+import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any, NoReturn
+from typing import Any
 
 from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from stoker_schemas.base import quoted
+from stoker_api.http.json_limits import count_values
+from stoker_api.http.json_limits import parse as parse
+from stoker_api.http.memory import SMALL_BYTES, current_hold
+from stoker_api.http.turns import offload
 from stoker_schemas.codec import dumps
 from stoker_schemas.config import Limits
 from stoker_schemas.errors import Code, Failure
 
+# Or a client could keep its memory for ever, by sending a byte now and then.
+_SLOWEST_BYTES_PER_SECOND = 500
+# On its way to Postgres a body is held as a model, as JSON and as the stored row.
+_COPIES = 3
+_BYTES_PER_VALUE = 60
+
 
 async def bounded(request: Request, most: int, too_large: Callable[[str], Failure]) -> AsyncIterator[bytes]:
     """The body's chunks. One that says it is too large is refused unread."""
-    if (declared := int(request.headers.get("content-length", 0))) > most:
+    if (declared := _declared_size(request)) > most:
         raise too_large(str(declared))
-    size = 0
-    try:
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > most:
-                raise too_large("more")
-            yield chunk
-    except ClientDisconnect:
-        raise Failure(Code.INVALID_INPUT, "The body was cut off.") from None
+    stall, clock = request.app.state.limits.max_stall_seconds, asyncio.get_running_loop().time
+    chunks, size, patience = request.stream(), 0, stall
+    while True:
+        # Only the time spent waiting for the client counts against it.
+        asked_at = clock()
+        try:
+            async with asyncio.timeout(patience):
+                chunk = await anext(chunks, b"")
+        except ClientDisconnect:
+            raise Failure(Code.INVALID_INPUT, "The body was cut off.") from None
+        except TimeoutError:
+            message = f"The body stalled for {stall:g} s (limits.max_stall_seconds), after {size} bytes."
+            raise Failure(Code.BODY_STALLED, message) from None
+        if not chunk:
+            return
+        patience = min(stall, patience - (clock() - asked_at) + len(chunk) / _SLOWEST_BYTES_PER_SECOND)
+        if (size := size + len(chunk)) > most:
+            raise too_large("more")
+        yield chunk
 
 
-def parse(raw: bytes | str, limits: Limits, what: str = "The body") -> Any:
-    too_deep = f"JSON may nest {limits.max_json_depth} levels (limits.max_json_depth), and this goes deeper."
-    try:
-        value = json.loads(raw, parse_constant=_not_finite, parse_float=_finite)
-    except RecursionError:
-        raise Failure(Code.TOO_DEEP, too_deep) from None
-    except ValueError as error:
-        # A line's own number is given beside this.
-        where = str(error).replace("line 1 column", "column")
-        raise Failure(Code.INVALID_JSON, f"{what} is not JSON: {where}.") from None
-    level = [value]
-    for _ in range(limits.max_json_depth + 1):
-        nested = [item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)]
-        if not nested:
-            return value
-        level = [item for items in nested for item in items]
-    raise Failure(Code.TOO_DEEP, too_deep)
+async def reserve_for(raw: bytes, limits: Limits, what: str = "The body") -> None:
+    """Wait until there is room for what this JSON will become, or refuse it for having too many values."""
+    values = await offload(count_values, raw, limits, what)
+    await current_hold().reserve(_COPIES * len(raw) + _BYTES_PER_VALUE * values)
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -60,35 +67,59 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def read_first(request: Request) -> Response:
-            limits: Limits = request.app.state.limits
-            most = limits.max_body_bytes
-
-            def too_large(got: str) -> Failure:
-                message = f"The body may have {most} bytes (limits.max_body_bytes), and has {got}."
-                return Failure(Code.BODY_TOO_LARGE, message)
-
-            raw = b"".join([chunk async for chunk in bounded(request, most, too_large)])
-            return await handle(_Parsed(request, raw, parse(raw, limits)))
+            return await handle(_Parsed(request, await self._body(request)))
 
         return read_first if self.body_field else handle
 
+    async def _body(self, request: Request) -> Any:
+        limits: Limits = request.app.state.limits
+        raw = await _read(request, limits)
+        await reserve_for(raw, limits)
+        if current_hold().size <= SMALL_BYTES:
+            return parse(raw, limits)
+        # FastAPI would validate it on the event loop. Given a model, it has nothing left to do.
+        return await offload(self._validated, await offload(parse, raw, limits))
+
+    def _validated(self, value: Any) -> Any:
+        assert self.body_field
+        model, errors = self.body_field.validate(value, loc=("body",))
+        if errors:
+            raise RequestValidationError(errors[:1])
+        return model
+
+
+async def _read(request: Request, limits: Limits) -> bytes:
+    most, hold = limits.max_body_bytes, current_hold()
+
+    def too_large(got: str) -> Failure:
+        return Failure(Code.BODY_TOO_LARGE, f"The body may have {most} bytes (limits.max_body_bytes), and has {got}.")
+
+    # All at once, since bodies that each had a part of what they need could wait for each other for ever.
+    if (reserved := _declared_size(request) or min(most, SMALL_BYTES // 4)) <= most:
+        await hold.reserve_upload(reserved)
+    chunks, size = [], 0
+    async for chunk in bounded(request, most, too_large):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > reserved:
+            await hold.reserve_upload(most - reserved)
+            reserved = most
+    hold.remove(reserved - size)
+    return b"".join(chunks)
+
+
+def _declared_size(request: Request) -> int:
+    return int(request.headers.get("content-length", 0))
+
 
 class _Parsed(Request):
-    def __init__(self, request: Request, raw: bytes, value: Any) -> None:
+    def __init__(self, request: Request, value: Any) -> None:
         headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
         super().__init__({**request.scope, "headers": headers}, request.receive)
-        self._raw, self._value = raw, value
+        self._value = value
 
     async def body(self) -> bytes:
-        return self._raw
+        """FastAPI only asks whether there is one."""
+        return b"{}"
 
     async def json(self) -> Any:
         return self._value
-
-
-def _finite(number: str) -> float:
-    return value if math.isfinite(value := float(number)) else _not_finite(number)
-
-
-def _not_finite(number: str) -> NoReturn:
-    raise ValueError(f"{quoted(number)} is not a finite number")

@@ -21,6 +21,7 @@ Responses = dict[int | str, dict[str, Any]]
 _TGI = re.compile(r"(/tgi/[^/]+)?/?(generate|generate_stream|tokenize|info|health)?")
 _OPENAI = re.compile(r"(/tgi/[^/]+)?/v1/(chat|completions|embeddings|audio|images|batches)\b.*")
 _ON_ANY_ROUTE = (401, 403, 422, 429, 503)
+_ON_TGI_ROUTES = (*_ON_ANY_ROUTE, 404, 408, 413, 424)
 _TGI_TYPES = {413: "validation", 422: "validation", 424: "generation", 429: "overloaded", 503: "overloaded"}
 
 
@@ -31,6 +32,8 @@ def error_response(failure: Failure, path: str, headers: dict[str, str] | None =
     else:
         # OpenAI's SDK would send a 409 or a 5xx again, and each try would be a job.
         headers["X-Should-Retry"] = "false"
+    if status == 408:
+        headers["Connection"] = "close"
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     if _TGI.fullmatch(path):
@@ -60,6 +63,9 @@ def _status_for_tgi(failure: Failure) -> int:
 
 def documented(*statuses: int) -> Responses:
     """OpenAPI's `responses` for these errors and those that any route can give."""
+    if 413 in statuses:
+        # Any route that takes a body.
+        statuses = (*statuses, 408)
     return {
         status: {
             "model": ErrorResponse,
@@ -75,7 +81,7 @@ def documented_for_openai() -> Responses:
 
 
 def documented_for_tgi() -> Responses:
-    return {status: {"model": TgiError, "description": "TGI's error."} for status in (*_ON_ANY_ROUTE, 404, 413, 424)}
+    return {status: {"model": TgiError, "description": "TGI's error."} for status in _ON_TGI_ROUTES}
 
 
 def install(app: FastAPI) -> None:

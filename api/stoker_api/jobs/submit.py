@@ -4,13 +4,17 @@ import hashlib
 import json
 from typing import NamedTuple, Self
 
+from pydantic import ValidationError
+
 from stoker_api.auth.caller import Caller
+from stoker_api.http.memory import current_hold
+from stoker_api.http.turns import in_turn, offload
 from stoker_api.jobs.admission import BATCH_SHARE, Admission
 from stoker_api.models.tenant_catalogs import TenantCatalogs
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, describe
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.requests import JobRequest
@@ -48,7 +52,7 @@ class Submitter:
         self._insert = Grouper(self._insert_all, lambda job: len(job.input))
 
     async def submit(self, sender: Sender, request: JobRequest, key: str | None = None, job_id: str = "") -> JobRow:
-        fingerprint = _fingerprint(request.model_dump(exclude_unset=True)) if key else None
+        fingerprint = await offload(lambda: _fingerprint(request.model_dump(exclude_unset=True))) if key else None
         job = NewJob(
             id=job_id or new_id("job"),
             tenant=sender.tenant,
@@ -79,7 +83,7 @@ class Submitter:
             fingerprint=_fingerprint({"retry_of": old.id}) if key else None,
             webhook=_pending_webhook(old.webhook["url"]) if old.webhook else None,
         )
-        job_input = KINDS[old.kind].input.from_stored(old.input)
+        job_input = await in_turn(_input_to_retry, old)
         return await self._enqueue(sender, job, old.model, job_input, old_input=old.input)
 
     async def _enqueue(
@@ -99,6 +103,8 @@ class Submitter:
                 if not (row := await self._job_with_same_key(job)):
                     raise
             if row:
+                # The caller may now wait a long time for the job, and the tenant's next request must not.
+                current_hold().release()
                 return row
 
     async def _job_with_same_key(self, job: NewJob) -> JobRow | None:
@@ -129,15 +135,15 @@ class Submitter:
         copies = []
         row = None
         try:
-            for option, (content, media_type) in job_input.inline_files().items():
+            for option, (content, media_type) in (await offload(job_input.inline_files)).items():
                 draft = await files.write(job.tenant, content)
                 copies.append(draft.id)
                 job_input.use_file(option, (await files.publish(draft, option, media_type, "vision")).id)
             named = await self._named_files(job.tenant, job_input)
             job.files = [file.id for file in named]
             job.cost = max(1, job_input.cost(sum(file.bytes for file in named)))
-            stored = old_input or job_input.stored()
-            job.input = dumps(stored)
+            stored = old_input or await offload(job_input.stored)
+            job.input = await offload(dumps, stored)
             job.needs = KINDS[job.kind].needs(stored)
             with self._store.tracer.span("submit", sender.traceparent, kind="producer") as span:
                 span.note_request(job.kind, job.model, stored)
@@ -151,7 +157,7 @@ class Submitter:
     async def _named_files(self, tenant: str, job_input: JobInput) -> list[FileRow]:
         files = self._store.files
         named = [await files.find(tenant, file_id, f"input.{option}") for option, file_id in job_input.files().items()]
-        for file_id in job_input.possible_files():
+        for file_id in await offload(job_input.possible_files):
             try:
                 named.append(await files.find(tenant, file_id))
             except Failure as failure:
@@ -172,6 +178,18 @@ class Submitter:
 def key_reused(key: str | None, first_id: str) -> Failure:
     message = f"Idempotency-Key {quoted(key)} was used for {first_id}, with a different request."
     return Failure(Code.KEY_REUSED, message, "Idempotency-Key")
+
+
+def _input_to_retry(old: JobRow) -> JobInput:
+    newer = "Retry it on an API replica of the release that took it"
+    if old.kind not in KINDS:
+        raise Failure(Code.UNSUPPORTED, f"kind: This release has no kind {quoted(old.kind)}. {newer}.", "kind")
+    try:
+        return KINDS[old.kind].input.from_stored(old.input)
+    except ValidationError as error:
+        field, reason = describe(error.errors()[0])
+        message = f"This release does not understand the job's input ({reason.rstrip('.')}). {newer}."
+        raise Failure(Code.UNSUPPORTED, message, f"input.{field}" if field else "input") from None
 
 
 def _pending_webhook(url: str) -> Json:

@@ -5,6 +5,7 @@ import json
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from stoker_api.http.turns import in_turn, offload
 from stoker_api.models.fleet_view import FleetView
 from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.chat_template import ChatTemplate
@@ -66,10 +67,10 @@ class Catalog:
             return
         if known.limits.input_schema:
             # A schema is checked value by value, which for a large input is too long for the event loop.
-            await asyncio.to_thread(job_input.check, known.limits)
+            await in_turn(job_input.check, known.limits)
         else:
-            job_input.check(known.limits)
-        texts = job_input.prompt_texts()
+            await offload(job_input.check, known.limits)
+        texts = await offload(job_input.prompt_texts)
         try:
             # No token is shorter than a byte, so most prompts need no counting.
             job_input.check_length(sum(len(text.encode(errors="replace")) for text in texts), known.limits)
@@ -139,7 +140,7 @@ class Catalog:
         if (tokenizer := await self._tokenizer(model)) is None:
             return 0
         text = well_formed("".join(texts)[: (limits.context_length or 0) * _CHARACTERS_PER_TOKEN])
-        encoded = await asyncio.to_thread(tokenizer.backend.encode_batch_fast, [text], add_special_tokens=False)
+        encoded = await in_turn(lambda: tokenizer.backend.encode_batch_fast([text], add_special_tokens=False))
         return len(encoded[0])
 
 

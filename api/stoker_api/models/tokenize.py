@@ -1,7 +1,7 @@
 """The tokens of a text, from the tokenizer that a worker stored."""
 
-import asyncio
-
+from stoker_api.http.memory import current_hold
+from stoker_api.http.turns import in_turn
 from stoker_api.models.catalog import Catalog, Tokenizer
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.errors import Code, Failure
@@ -9,13 +9,15 @@ from stoker_schemas.tokenize import TokenizeRequest
 
 # The answer is some 20 times the size of the text.
 MAX_CHARACTERS = 500_000
+# Of memory, while the answer is made.
+_BYTES_PER_CHARACTER = 200
 
 
 async def tokenized(catalog: Catalog, request: TokenizeRequest) -> Json:
     name, limits, tokenizer = await catalog.tokenizer(request.model)
-    return {"model": name, "context_length": limits.context_length} | await asyncio.to_thread(
-        _tokens, request, tokenizer
-    )
+    text = await in_turn(_checked_text, request, tokenizer)
+    await current_hold().reserve(_BYTES_PER_CHARACTER * len(text))
+    return {"model": name, "context_length": limits.context_length} | await in_turn(_tokens, text, request, tokenizer)
 
 
 def _text(request: TokenizeRequest, tokenizer: Tokenizer) -> str:
@@ -36,10 +38,17 @@ def _text(request: TokenizeRequest, tokenizer: Tokenizer) -> str:
         raise Failure(failure.code, failure.message.removeprefix("input."), name) from None
 
 
-def _tokens(request: TokenizeRequest, tokenizer: Tokenizer) -> Json:
-    text, backend = well_formed(_text(request, tokenizer)), tokenizer.backend
-    if len(text) > MAX_CHARACTERS:
-        raise _refused(request.source, f"Must be at most {MAX_CHARACTERS} characters (got {len(text)}).")
+def _checked_text(request: TokenizeRequest, tokenizer: Tokenizer) -> str:
+    # What it was given is measured first, since a template renders it twice.
+    if (size := sum(map(len, request.prompt_texts()))) <= MAX_CHARACTERS:
+        text = _text(request, tokenizer)
+        if (size := len(text)) <= MAX_CHARACTERS:
+            return well_formed(text)
+    raise _refused(request.source, f"Must be at most {MAX_CHARACTERS} characters (got {size}).")
+
+
+def _tokens(text: str, request: TokenizeRequest, tokenizer: Tokenizer) -> Json:
+    backend = tokenizer.backend
     add_special_tokens = not request.templated if request.add_special_tokens is None else request.add_special_tokens
     # Unlike `encode`, this lets other threads run.
     [encoding] = backend.encode_batch([text], add_special_tokens=add_special_tokens)

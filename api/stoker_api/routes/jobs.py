@@ -14,7 +14,7 @@ from stoker_api.jobs.service import JobService
 from stoker_api.jobs.submit import Sender
 from stoker_api.models.catalog import Catalog
 from stoker_api.routes.dependencies import CatalogsDep, JobsDep, LongPollDep, QueriesDep
-from stoker_api.streaming.long_poll import EncodedJob
+from stoker_api.streaming.long_poll import MAX_WAIT_SECONDS, EncodedJob
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Cancelled, Deleted, Group, Job, JobPage, Status
@@ -22,13 +22,11 @@ from stoker_schemas.kinds import KINDS
 from stoker_schemas.requests import AnyJobRequest, CancelRequest, JobFilter, JobQuery
 from stoker_store.jobs.rows import is_id
 
-MAX_WAIT_SECONDS = 60
-
 router = APIRouter(prefix="/v1", tags=["jobs"], route_class=JsonRoute)
 
 Prefer = Annotated[
     str | None,
-    Header(description="`wait=N` holds the answer until the job ends, for up to 60 s.", examples=["wait=30"]),
+    Header(description="`wait=N` holds the answer until the job ends, for up to 55 s.", examples=["wait=30"]),
 ]
 IdempotencyKey = Annotated[
     Label | None, Header(description="A repeat of the request with this key answers the first job.")

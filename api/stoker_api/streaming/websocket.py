@@ -9,7 +9,7 @@ from fastapi import WebSocket, WebSocketDisconnect, status
 
 from stoker_api.auth.authenticator import Authenticator
 from stoker_api.auth.caller import Caller
-from stoker_api.http.bodies import parse
+from stoker_api.http.json_limits import parse
 from stoker_api.jobs.service import JobService
 from stoker_api.streaming.follower import Follower, FollowerFactory
 from stoker_api.streaming.hub import Budget
@@ -93,6 +93,8 @@ class SocketSession:
                     await handle(op)
                 except Failure as failure:
                     await self._answer("rejected", op, error=failure.to_json())
+                # Thousands of ops can arrive in one read, and one that is refused waits for nothing.
+                await asyncio.sleep(0)
 
         try:
             await _until_disconnected(answer_ops())

@@ -95,11 +95,16 @@ def _message(sent: Json) -> Json:
         message["role"] = "system"
     if "reasoning_content" in message:
         message["reasoning"] = message.pop("reasoning_content")
-    if isinstance(message.get("content"), list):
+    if _is_list_of_objects(message.get("content")):
         message["content"] = [_part(part) for part in message["content"]]
-    if isinstance(message.get("tool_calls"), list):
+    if _is_list_of_objects(message.get("tool_calls")):
         message["tool_calls"] = [_earlier_call(_without_blanks(call)) for call in message["tool_calls"]]
     return {"content": ""} | message if message.get("role") in ("assistant", "tool") else message
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    """Any other list is left for validation to refuse, since it may have millions of items."""
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _earlier_call(call: Any) -> Any:

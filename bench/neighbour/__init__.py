@@ -1,0 +1,1 @@
+"""One tenant against the rest."""
