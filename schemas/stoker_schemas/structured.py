@@ -12,7 +12,8 @@ MAX_BYTES = 2**17
 
 
 def _enforceable(schema: dict[str, Any]) -> dict[str, Any]:
-    if reason := unenforced(schema):
+    # One that is too large is refused for that, unread.
+    if len(dumps(schema)) <= MAX_BYTES and (reason := unenforced(schema)):
         raise ValueError(reason)
     return schema
 

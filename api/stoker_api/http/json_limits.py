@@ -16,14 +16,18 @@ from stoker_schemas.kinds import KINDS
 # Up to this size, the standard parser is fast enough, and it words its errors better.
 _SMALL_BYTES = 2**16
 _PIECE_BYTES = 2**18
-_NOT_MARKS = bytes(set(range(256)) - set(b'",[{'))
+_NOT_MARKS = bytes(set(range(256)) - set(b'",:[{'))
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+# Reading a number takes time in proportion to the square of its length.
+_MAX_DIGITS = 500
 # The standard parser also takes lone surrogates, a byte order mark and UTF-16.
 _ONLY_FAST_PARSER_REFUSES = re.compile(r"surrogate|hex escape|unicode|line 1 column [12]$")
 
 
 def count_values(raw: bytes, limits: Limits, what: str = "The body") -> int:
     """As `limits.max_json_values` counts them, without building any. It stops at the limit."""
-    count, in_string, escaped = 0, False, False
+    count = fields = 0
+    in_string = escaped = False
     for start in range(0, len(raw), _PIECE_BYTES):
         piece = raw[start + escaped : start + _PIECE_BYTES]
         escaped = False
@@ -32,17 +36,28 @@ def count_values(raw: bytes, limits: Limits, what: str = "The body") -> int:
             escaped = piece.endswith(b"\\")
         if in_string and b'"' not in piece:
             continue
+        _check_numbers(piece, in_string, what)
         parts = piece.translate(None, _NOT_MARKS).split(b'"')
         outside = b"".join(parts[in_string::2])
         quotes = len(parts) - 1
         strings = (quotes + (not in_string)) // 2
         in_string ^= bool(quotes % 2)
-        commas = outside.count(b",")
-        # Every value but the first of a list follows a comma, which already counts as one.
-        count += commas + 3 * strings + 4 * (len(outside) - commas)
+        commas, keys, objects, lists = map(outside.count, b",:{[")
+        # Nearly every value follows a comma or a colon, which already counts as one.
+        count += commas + keys + 3 * strings + 4 * (objects + lists)
+        fields += objects + keys
         if count > limits.max_json_values:
             raise _too_many_values(limits, what)
+    if fields > limits.max_json_fields and not any(f'"{kind}"'.encode() in raw for kind in _free_form_kinds()):
+        raise _too_many_fields(limits, what)
     return count
+
+
+def _check_numbers(piece: bytes, in_string: bool, what: str) -> None:
+    too_long = b"0" * (_MAX_DIGITS + 1)
+    zeros = piece.translate(_DIGITS_AS_ZEROS)
+    if too_long in zeros and too_long in b" ".join(zeros.split(b'"')[in_string::2]):
+        raise Failure(Code.INVALID_JSON, f"{what} has a number of more than {_MAX_DIGITS} digits.")
 
 
 def parse(raw: bytes | str, limits: Limits, what: str = "The body") -> Any:
@@ -86,8 +101,7 @@ def _check_shape(value: Any, limits: Limits, what: str) -> None:
             objects = [item for item in objects if item is not free_form]
             free_objects.append(free_form)
         if (fields := fields + len(objects) + sum(map(len, objects))) > limits.max_json_fields:
-            most = f"{limits.max_json_fields} objects and keys (limits.max_json_fields)"
-            raise Failure(Code.BODY_TOO_LARGE, f"{what} may have {most}, and has more.")
+            raise _too_many_fields(limits, what)
         # A tool call's arguments are JSON inside a string, which validation parses.
         for arguments in (item["arguments"] for item in objects if type(item.get("arguments")) is str):
             embedded += count_values(arguments.encode(errors="replace"), limits, what)
@@ -109,14 +123,28 @@ def _containers(level: list[Any], what: str) -> tuple[list[Any], list[Any]]:
 
 
 def _children(objects: list[Any], lists: list[Any]) -> list[Any]:
+    lists = [items for items in lists if items and not _is_many_numbers(items)]
     return list(chain.from_iterable([*map(dict.values, objects), *lists]))
 
 
+def _is_many_numbers(items: list[Any]) -> bool:
+    """All finite. A sum shows that several times faster than a look at each."""
+    try:
+        return len(items) > 100 and math.isfinite(sum(items))
+    except (TypeError, OverflowError):
+        return False
+
+
+def _free_form_kinds() -> list[str]:
+    """Those whose input takes any fields, and so is not validated field by field."""
+    return [name for name, kind in KINDS.items() if kind.input.model_config.get("extra") == "allow"]
+
+
 def _free_form_input(value: Any) -> Any:
-    """That of a job, or of a batch's line, whose kind takes any fields and so does not validate them one by one."""
+    """Of a job, or of a batch's line."""
     match value:
         case {"kind": str(kind), "input": dict(fields)} | {"body": {"kind": str(kind), "input": dict(fields)}}:
-            if kind in KINDS and KINDS[kind].input.model_config.get("extra") == "allow":
+            if kind in _free_form_kinds():
                 return fields
     return None
 
@@ -125,6 +153,11 @@ def _too_many_values(limits: Limits, what: str) -> Failure:
     most = f"{limits.max_json_values} values (limits.max_json_values)"
     weights = "A string, a key, a list or an object counts as four."
     return Failure(Code.BODY_TOO_LARGE, f"{what} may have {most}, and has more. {weights}")
+
+
+def _too_many_fields(limits: Limits, what: str) -> Failure:
+    most = f"{limits.max_json_fields} objects and keys (limits.max_json_fields)"
+    return Failure(Code.BODY_TOO_LARGE, f"{what} may have {most}, and has more.")
 
 
 def _too_deep(limits: Limits) -> Failure:
