@@ -22,7 +22,7 @@ _SECRET = "whsec_" + "a" * 32
 _COPY = """
     INSERT INTO jobs SELECT copy.* FROM jobs AS job, generate_series(1, %s) AS number,
     LATERAL jsonb_populate_record(job, jsonb_build_object(
-        'id', 'job_' || lpad(to_hex(%s + number), 28, '0'), 'finish_number', -(%s + number)
+        'id', 'job_' || lpad(to_hex(%s + number), 28, '0'), 'finish_number', -(%s + number), 'idempotency_key', NULL
     )) AS copy WHERE job.id = %s
 """
 
