@@ -7,13 +7,14 @@ import multiprocessing
 import time
 from statistics import median
 
+import httpx
 import psutil
 import uvloop
 
 from bench.common import deployment, events, percentile, session, submit, tokens_in, verdict
 from bench.neighbour import bodies, noise
 from stoker_store.runtime.process import raise_file_limit
-from tests.support.cluster import bearer, scripted_model
+from tests.support.cluster import bearer, kill, scripted_model
 from tests.support.scripted import script
 
 JOBS_PER_SECOND = 25
@@ -88,7 +89,7 @@ def beside(kind, url, key, measure):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Some of: refusals, {', '.join(noise.KINDS)}. The default is all.")
-    parser.add_argument("--seconds", type=float, default=12, help="For each kind of noise.")
+    parser.add_argument("--seconds", type=float, default=10, help="For each kind of noise.")
     parser.add_argument("--ended-jobs", type=int, default=100_000)
     arguments = parser.parse_args()
     parts = arguments.parts or ["refusals", *noise.KINDS]
@@ -107,18 +108,23 @@ def main():
         add_ended_jobs(cluster, noisy, arguments.ended_jobs)
 
         def measure(seconds=arguments.seconds):
-            return uvloop.run(first_tokens(cluster.url, quiet, api, seconds))
+            api = cluster.apis[-1]
+            return uvloop.run(first_tokens(api.url, quiet, psutil.Process(api.process.pid), seconds))
 
         measure(1)
         took, peak = measure()
         usual = percentile(took, 0.99)
         print(f"Quiet: median {median(took):.0f} ms, p99 {usual:.0f} ms, {peak / 1e6:.0f} MB")
         for kind in kinds:
-            took, peak, answers = beside(kind, cluster.url, noisy, measure)
+            # A new API process, so that what the last noise left waiting is not taken for this one's doing.
+            kill(cluster.apis[-1])
+            url = cluster.start_api().url
+            httpx.post(f"{url}/v1/jobs/cancel", json={"all": True}, headers=bearer(noisy), timeout=60)
+            measure(0.5)
+            took, peak, answers = beside(kind, url, noisy, measure)
             p99 = percentile(took, 0.99)
             figure = f"median {median(took):.0f} ms, p99 {p99:.0f} ms ({p99 / usual:.1f} times), {peak / 1e6:.0f} MB"
             verdict(f"Beside {kind} {answers}", figure, "3 times, 400 MB", p99 <= 3 * usual and peak < 400e6)
-            cluster.http.post("/v1/jobs/cancel", json={"all": True}, headers=bearer(noisy))
 
 
 if __name__ == "__main__":

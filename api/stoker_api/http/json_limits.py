@@ -15,7 +15,8 @@ from stoker_schemas.kinds import KINDS
 
 # Up to this size, the standard parser is fast enough, and it words its errors better.
 _SMALL_BYTES = 2**16
-_PIECE_BYTES = 2**18
+# The event loop can take the GIL between two pieces.
+_PIECE_BYTES = 2**15
 _NOT_MARKS = bytes(set(range(256)) - set(b'",:[{'))
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 # Reading a number takes time in proportion to the square of its length.

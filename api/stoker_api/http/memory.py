@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -30,15 +30,26 @@ _current: ContextVar["Hold"] = ContextVar("hold")
 
 
 @dataclass(slots=True)
+class _Line:
+    """Where a tenant's large requests wait, in order."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    paused_until: float = 0
+
+    def pause_after(self, size: int) -> None:
+        pause = min(_MAX_PAUSE_SECONDS, (size / _BYTES_FOR_ONE_SECOND_OF_PAUSE) ** 2)
+        self.paused_until = time.monotonic() + pause
+
+
+@dataclass(slots=True)
 class _Share:
     """What one tenant has."""
 
     used: int = 0
     working: set["Hold"] = field(default_factory=set)
     waiting: int = 0
-    paused_until: float = 0
-    upload_line: asyncio.Lock = field(default_factory=asyncio.Lock)
-    work_line: asyncio.Lock = field(default_factory=asyncio.Lock)
+    upload_line: _Line = field(default_factory=_Line)
+    work_line: _Line = field(default_factory=_Line)
 
 
 class MemoryBudget:
@@ -121,15 +132,11 @@ class Hold:
 
         # A request that has had its turn is not sent to the back of the line, where those ahead wait for its bytes.
         if self not in share.working:
-            async with self._in_line(share.work_line):
-                if budget._others_are_active(self.tenant):
-                    await asyncio.sleep(max(0, share.paused_until - time.monotonic()))
-                await self._until(may_go)
+            await self._wait_in(share.work_line, may_go)
         self.add(size)
         share.working.add(self)
         budget._working.add(self)
-        pause = min(_MAX_PAUSE_SECONDS, (self.size / _BYTES_FOR_ONE_SECOND_OF_PAUSE) ** 2)
-        share.paused_until = time.monotonic() + pause
+        share.work_line.pause_after(self.size)
         return None
 
     async def reserve_upload(self, size: int) -> None:
@@ -141,23 +148,22 @@ class Hold:
             return is_first or self.has_room(size)
 
         if size > SMALL_BYTES or share.used > budget.limit:
-            async with self._in_line(share.upload_line):
-                await self._until(may_go)
+            await self._wait_in(share.upload_line, may_go)
+            # Even a body that is refused unparsed has been received and measured.
+            share.upload_line.pause_after(size)
         self.add(size)
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            self._budget._freed.clear()
-            await self._budget._freed.wait()
-
-    @contextlib.asynccontextmanager
-    async def _in_line(self, line: asyncio.Lock) -> AsyncIterator[None]:
+    async def _wait_in(self, line: _Line, may_go: Callable[[], bool]) -> None:
         if self._share.waiting >= _MAX_WAITING:
             raise self._busy()
         self._share.waiting += 1
         try:
-            async with asyncio.timeout(_MAX_WAIT_SECONDS), line:
-                yield
+            async with asyncio.timeout(_MAX_WAIT_SECONDS), line.lock:
+                if (pause := line.paused_until - time.monotonic()) > 0 and self._budget._others_are_active(self.tenant):
+                    await asyncio.sleep(pause)
+                while not may_go():
+                    self._budget._freed.clear()
+                    await self._budget._freed.wait()
         except TimeoutError:
             raise self._busy() from None
         finally:

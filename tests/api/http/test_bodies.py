@@ -57,7 +57,7 @@ def test_marks_inside_strings_do_not_count_wherever_the_pieces_end(value, piece_
         ("0", 2_100_000, "limits.max_json_values"),
         ('"1"', 1_000_000, "limits.max_json_values"),
         ("{}", 100_000, "limits.max_json_fields"),
-        (json.dumps(MESSAGE), 100_000, "limits.max_json_fields"),
+        (json.dumps(MESSAGE), 30_000, "limits.max_json_fields"),
         ("9" * 4000, 100, "digits"),
     ],
     ids=["numbers", "strings", "objects", "messages", "digits"],
