@@ -1,1 +1,1 @@
-"""Jobs, subscribers and cancels, while processes of every kind are killed and frozen at random."""
+"""Jobs, subscribers and cancels, while processes are killed and frozen, links cut and slowed, and Redis filled."""

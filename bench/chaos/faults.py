@@ -1,4 +1,4 @@
-"""The faults. Each breaks one process and brings it back."""
+"""The faults. Each breaks one process, or one link to a server, and brings it back."""
 
 import contextlib
 import signal
@@ -14,15 +14,17 @@ from tests.support.faults import down
 KINDS = [
     *[("worker", fault) for fault in ("freeze", "kill", "drain", "freeze", "kill")],
     *[("API", fault) for fault in ("kill", "freeze")],
-    *[("Redis", fault) for fault in ("kill", "freeze", "wipe")],
+    *[("Redis", fault) for fault in ("kill", "freeze", "wipe", "fill")],
     *[("Postgres", fault) for fault in ("kill", "freeze")],
+    *[("link", fault) for fault in ("cut to server", "cut from server", "slow")],
 ]
+SLOW_BYTES_PER_SECOND = 200_000
 
 
 class Faults:
     """Faults on different processes overlap."""
 
-    def __init__(self, cluster, rng, count):
+    def __init__(self, cluster, cables, rng, count):
         self.done, self._running = Counter(), {}
         servers = cluster.servers
         parts = {
@@ -30,6 +32,7 @@ class Faults:
             "API": cluster.apis,
             "Redis": [servers.redis],
             "Postgres": [servers.postgres],
+            "link": cables,
         }
         chosen = rng.sample([KINDS[index % len(KINDS)] for index in range(count)], count)
         # Some pauses are shorter than a lease, and most are longer.
@@ -55,6 +58,18 @@ class Faults:
         elif how == "wipe":
             with contextlib.closing(redis.Redis.from_url(part.url)) as connection:
                 connection.flushall()
+        elif how == "fill":
+            with _full(part):
+                time.sleep(seconds)
+        elif how == "slow":
+            part.limit(SLOW_BYTES_PER_SECOND)
+            time.sleep(2 * seconds)
+            part.limit(None)
+        elif kind == "link":
+            direction = part.to_server if how == "cut to server" else part.from_server
+            direction.open.clear()
+            time.sleep(seconds)
+            direction.open.set()
         elif kind in ("Redis", "Postgres"):
             with down(part):
                 time.sleep(seconds / 2)
@@ -64,3 +79,14 @@ class Faults:
             part.start()
             part.await_ready(lambda: answers(f"{part.url}/healthz"))
         self.done[f"{kind} {how}"] += 1
+
+
+@contextlib.contextmanager
+def _full(server):
+    with contextlib.closing(redis.Redis.from_url(server.url)) as connection:
+        limit = connection.config_get("maxmemory")["maxmemory"]
+        connection.config_set("maxmemory", 1)
+        try:
+            yield
+        finally:
+            connection.config_set("maxmemory", limit)

@@ -13,9 +13,13 @@ from bench.common import deployment
 from stoker import Stoker, StokerError
 from tests.support.cluster import STOKER, scripted_model
 from tests.support.events import folded, rewinds
+from tests.support.faults import Cable
 from tests.support.scripted import script
 
 CLIENTS, SLOTS, CANCELLED_SHARE = 64, 16, 0.1
+# One job in this many has an input of 1 MB, and another a result of 0.6 MB.
+LARGE_EVERY = 250
+LARGE_INPUT, LARGE_TOKEN, LARGE_TOKENS = "i" * 1_000_000, "r" * 30_000, 20
 # How long jobs get to end after the last fault.
 PATIENCE_SECONDS = 90
 
@@ -33,6 +37,9 @@ class Seen:
     """What one client saw of one job."""
 
     tokens: int
+    padding: str = ""
+    """Only makes its input larger."""
+    large_result: bool = False
     id: str | None = None
     before_the_end: dict | None = None
     end: dict | None = None
@@ -67,9 +74,9 @@ def run(jobs, faults, seed, fencing=True):
     program = STOKER if fencing else [sys.executable, "-m", "bench.chaos.unfenced"]
     with deployment(program=program, models=models, lease_seconds=2, checkpoint_seconds=0.5) as cluster:
         cluster.sql(_AUDIT + ("" if fencing else "; DROP TRIGGER ended_is_final ON jobs"))
-        cluster.start(apis=2, workers=[None] * 3)
-        breaker, started, began = Faults(cluster, rng, faults), threading.Semaphore(0), time.monotonic()
-        seen = [Seen(rng.choice([1, 5, 10, 20, 40, 150])) for _ in range(jobs)]
+        cables = _start(cluster)
+        breaker, started, began = Faults(cluster, cables, rng, faults), threading.Semaphore(0), time.monotonic()
+        seen = [_plan(rng, number) for number in range(jobs)]
         urls, own, clients = [api.url for api in cluster.apis], threading.local(), []
 
         def follow(one, cancel_at):
@@ -96,8 +103,43 @@ def run(jobs, faults, seed, fencing=True):
         return _check(cluster, seen, Report(time.monotonic() - began, breaker.done))
 
 
+def _start(cluster):
+    """Two APIs and three workers. One of each reaches the servers over cables of its own, which it returns."""
+    cables = []
+    for start in (cluster.start_api, cluster.start_worker):
+        postgres, redis = Cable(cluster.settings.database_url), Cable(cluster.settings.redis_url)
+        start(wait=False, database_url=postgres.url, redis_url=redis.url)
+        cables += [postgres, redis]
+    cluster.start(apis=1, workers=[None] * 2)
+    return cables
+
+
+def _plan(rng, number):
+    if number % LARGE_EVERY == 0:
+        return Seen(tokens=40, padding=LARGE_INPUT)
+    if number % LARGE_EVERY == LARGE_EVERY // 2:
+        return Seen(tokens=LARGE_TOKENS, large_result=True)
+    return Seen(tokens=rng.choice([1, 5, 10, 20, 40, 150]))
+
+
+def _input(seen):
+    if seen.large_result:
+        return script(seen.tokens, step=0.1, text=LARGE_TOKEN)
+    return script(seen.tokens, step=0.01, signed=True, padding=seen.padding)
+
+
+def _has_each_token_once(seen, job):
+    if seen.large_result:
+        numbers = job.result.model_dump()["outputs"][0]["token_ids"] if job.text else []
+        if job.text != LARGE_TOKEN * len(numbers):
+            return False
+    else:
+        numbers = [int(token.partition("@")[0]) for token in job.text.split()]
+    return numbers == list(range(seen.tokens if job.status == "succeeded" else len(numbers)))
+
+
 def _follow(client, seen, cancel_at):
-    seen.id, events = client.submit("generation", script(seen.tokens, step=0.01, signed=True)).id, []
+    seen.id, events = client.submit("generation", _input(seen)).id, []
     for event in client.stream(seen.id):
         events.append(event)
         if len(events) == cancel_at:
@@ -125,7 +167,6 @@ def _check(cluster, seen, report):
         if not (job := stored.get(one.id)):
             continue
         result = job.result and job.result.model_dump(exclude_unset=True)
-        numbers = [int(token.partition("@")[0]) for token in job.text.split()]
         report.statuses[job.status.value] += 1
         report.attempts.update(attempt.reason for attempt in job.attempts)
         other_end = one.end is not None and (one.end["status"], one.end["result"]) != (job.status, result)
@@ -134,8 +175,8 @@ def _check(cluster, seen, report):
                 "with two results": endings[job.id] > 1 or other_end,
                 "stuck": not (job.ended and one.end),
                 "subscribers whose events differ from the result": one.before_the_end != result or not one.in_order,
-                "with a token missing or repeated": numbers
-                != list(range(one.tokens if job.status == "succeeded" else len(numbers))),
+                "with a token missing or repeated": not _has_each_token_once(one, job),
+                "with another input than was sent": job.input["prompt"] != _input(one)["prompt"],
                 "rewinds with no warning": one.rewinds > 0 and not job.warnings,
             }
         )

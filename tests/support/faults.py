@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.cluster import family, revive, send
@@ -62,8 +63,29 @@ def down(server):
         revive(server)
 
 
+class Direction:
+    """One way along a cable, which all of its connections share."""
+
+    def __init__(self):
+        self.open = threading.Event()
+        self.open.set()
+        self.bytes_per_second = None
+        self.carried = 0
+        self._turn = threading.Lock()
+
+    def carry(self, size):
+        self.open.wait()
+        if rate := self.bytes_per_second:
+            with self._turn:
+                time.sleep(size / rate)
+        self.carried += size
+
+
 class Cable:
-    """A TCP relay to one of our servers. Once cut it swallows all traffic, as a broken network does."""
+    """A TCP relay to one of our servers. Once cut it holds back all traffic, as a broken network does.
+
+    Clear `whole` to cut it, or the `open` of `to_server` or `from_server` to cut one way.
+    """
 
     def __init__(self, url):
         head, _, tail = url.rpartition(":")
@@ -72,17 +94,37 @@ class Cable:
         self.url = f"{head}:{self._listener.getsockname()[1]}/{path}"
         self.whole = threading.Event()
         self.whole.set()
+        self.to_server, self.from_server = Direction(), Direction()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def _accept(self):
-        while True:
-            near = self._listener.accept()[0]
-            far = socket.create_connection(("127.0.0.1", self._port))
-            for ends in ((near, far), (far, near)):
-                threading.Thread(target=self._carry, args=ends, daemon=True).start()
+    def limit(self, bytes_per_second):
+        self.to_server.bytes_per_second = self.from_server.bytes_per_second = bytes_per_second
 
-    def _carry(self, source, target):
-        with contextlib.suppress(OSError), source:
+    def close(self):
+        """Take no more connections."""
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                self._connect(self._listener.accept()[0])
+
+    def _connect(self, near):
+        try:
+            far = socket.create_connection(("127.0.0.1", self._port))
+        except OSError:
+            near.close()
+            return
+        for source, target, direction in ((near, far, self.to_server), (far, near, self.from_server)):
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self._carry, args=(source, target, direction), daemon=True).start()
+
+    def _carry(self, source, target, direction):
+        with contextlib.suppress(OSError):
             while (data := source.recv(65_536)) and self.whole.wait():
+                direction.carry(len(data))
                 target.sendall(data)
+        # Also after a reset, or the other end would never learn of it.
+        with contextlib.suppress(OSError), source:
             target.shutdown(socket.SHUT_RDWR)
