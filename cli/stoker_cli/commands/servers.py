@@ -8,6 +8,7 @@ import typer
 from stoker_cli import options
 from stoker_cli.app import App
 from stoker_cli.settings import Config, default_config, server_settings
+from stoker_cli.signals import stop_on_hangup
 from stoker_cli.stack.folder import DataFolder
 
 app = App()
@@ -29,6 +30,7 @@ def up(
     settings = server_settings(config, None, host=host, port=port)
     from stoker_cli.stack.stack import run_stack
 
+    stop_on_hangup()
     run_stack(settings, DataFolder(data), config, yes)
 
 
@@ -38,6 +40,7 @@ def api(config: Config = None, data: options.Data = None, host: Host = None, por
     settings = server_settings(config, data, host=host, port=port)
     from stoker_api.server import serve
 
+    stop_on_hangup()
     serve(settings)
 
 
@@ -56,6 +59,7 @@ def worker(
 
     if gpu_share:
         settings.models[model].engine.setdefault("gpu_memory_utilization", gpu_share)
+    stop_on_hangup()
     serve(settings, model, health_port, budget_gib)
 
 

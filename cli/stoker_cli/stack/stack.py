@@ -29,7 +29,7 @@ from stoker_workers.core.reaper import Reaper
 
 log = logging.getLogger(__name__)
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: bool) -> None:
