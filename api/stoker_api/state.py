@@ -149,6 +149,7 @@ class AppState:
                 batches=batches, parser=parser, submitter=self._submitter, admission=self._admission
             ),
             results=results,
+            blobs=files.blobs,
             jobs=self.jobs,
             tick_seconds=settings.tick_seconds,
         )

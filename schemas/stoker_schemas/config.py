@@ -49,9 +49,10 @@ class Settings(Closed):
     """`redis://:password@host:port/0`. Without it, `stoker up` runs its own server."""
     redis_prefix: str = Field("stoker", pattern=r"^[\w.-]+$")
     """Keeps deployments that share a Redis apart."""
-    files_url: str | None = Field(None, pattern=r"^(s3://.+|[^:]+)$")
-    """Where uploads and outputs go: a folder that the API and all workers share, or `s3://bucket/prefix` with the
-    usual `AWS_*` variables. The default is `files` in the data folder, or without one, `.stoker/files`."""
+    files_url: str | None = Field(None, pattern=r"^((s3|gs|az)://.+|[^:]+)$")
+    """Where uploads and outputs go: a folder that the API and all workers share, or `s3://bucket/prefix`,
+    `gs://bucket/prefix` or `az://container/prefix` with the usual `AWS_*`, `GOOGLE_*` or `AZURE_*` variables. The
+    default is `files` in the data folder, or without one, `.stoker/files`."""
     public_url: str | None = Field(None, pattern=r"^https?://[^\s?#]+$")
     """How clients reach the API, for signed URLs. The default is its own host and port."""
     signed_url_seconds: int = Field(3600, ge=1)

@@ -1,5 +1,6 @@
 """Batches. A replica takes one for a step at a time, and its writes name the epoch at which it took it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 
@@ -36,6 +37,18 @@ class BatchRow:
     finalizing_at: datetime | None
     cancelling_at: datetime | None
     finished_at: datetime | None
+    tries: int
+    """How often the next step has been begun, this time included."""
+    refused: int
+    jobs_succeeded: int
+    jobs_failed: int
+    counted_to: int
+    """Those two hold its jobs with a `finish_number` up to this."""
+
+    @property
+    def failures(self) -> list[Json]:
+        """The errors that are the whole batch's, and no one line's."""
+        return [error for error in self.errors if error["line"] is None]
 
     def key_of(self, line: int) -> str:
         """The idempotency key of a line's job. A client's key cannot hold a tab."""
@@ -73,19 +86,23 @@ _CREATE = text(f"""
 _BY_KEY = text(f"SELECT {_COLUMNS} FROM batches WHERE tenant = :tenant AND idempotency_key = :key")
 _GET = text(f"SELECT {_COLUMNS} FROM batches WHERE id = :id AND tenant = :tenant")
 _NEWEST = text(f"SELECT {_COLUMNS} FROM batches WHERE tenant = :tenant AND id < :before ORDER BY id DESC LIMIT :limit")
-_CANCEL = text("""
-    UPDATE batches SET cancelling_at = coalesce(cancelling_at, now())
-    WHERE tenant = :tenant AND id = coalesce(:id, id) AND finished_at IS NULL
-""")
+_CANCELLING = "UPDATE batches SET cancelling_at = now() WHERE cancelling_at IS NULL AND finished_at IS NULL"
+_CANCEL = text(f"{_CANCELLING} AND tenant = :tenant AND id = :id")
+_CANCEL_ALL = text(f"{_CANCELLING} AND tenant = :tenant")
+# A try is counted as it begins, so that a step that kills its process is not repeated for ever either.
 _TAKE = text(f"""
-    UPDATE batches SET epoch = epoch + 1, due_at = {_LATER}
-    WHERE id = (SELECT id FROM batches WHERE due_at <= now() ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
+    UPDATE batches SET epoch = epoch + 1, tries = tries + 1, due_at = {_LATER}
+    WHERE id = (
+        SELECT id FROM batches WHERE due_at <= now() AND tenant <> ALL(CAST(:busy_tenants AS text[]))
+        ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
     RETURNING {_COLUMNS}
 """)
+_FORGET_TRIES = text("UPDATE batches SET tries = 0 WHERE id = :id")
 _RENEW = text(f"UPDATE batches SET due_at = {_LATER} WHERE {_HELD} RETURNING id")
 _RELEASE = text(f"""
     UPDATE batches SET epoch = epoch + 1, stage = sent.stage, next_line = :next_line, next_byte = :next_byte,
         total = :total, completed = :completed, failed = :failed, errors = CAST(:errors AS json),
+        tries = :tries, jobs_succeeded = :jobs_succeeded, jobs_failed = :jobs_failed, counted_to = :counted_to,
         output_file_id = :output_file_id, error_file_id = :error_file_id,
         in_progress_at = coalesce(in_progress_at, CASE WHEN sent.stage = 'in_progress' THEN now() END),
         finalizing_at = coalesce(finalizing_at, CASE WHEN sent.stage = 'finalizing' THEN now() END),
@@ -96,15 +113,33 @@ _RELEASE = text(f"""
     WHERE {_HELD} RETURNING id
 """)
 _REFUSE = text(f"""
-    INSERT INTO batch_refusals SELECT id, key::int, value FROM batches, json_each(CAST(:errors AS json))
-    WHERE {_HELD} ON CONFLICT DO NOTHING
+    WITH added AS (
+        INSERT INTO batch_refusals SELECT id, key::int, value FROM batches, json_each(CAST(:errors AS json))
+        WHERE {_HELD} ON CONFLICT DO NOTHING RETURNING line
+    )
+    UPDATE batches SET refused = refused + (SELECT count(*) FROM added) WHERE id = :id RETURNING refused
 """)
 _REFUSALS = text("""
     SELECT line, error FROM batch_refusals WHERE batch_id = :id AND line >= :first ORDER BY line LIMIT :limit
 """)
-_TALLY = text("""
-    SELECT status, count(*) FROM jobs WHERE batch_id = :id GROUP BY status
-    UNION ALL SELECT 'refused', count(*) FROM batch_refusals WHERE batch_id = :id
+_NEWLY_ENDED = """
+    FROM jobs WHERE batch_id = :id AND status IN ('succeeded', 'failed', 'cancelled', 'expired')
+        AND finish_number > :counted_to
+"""
+# Below the horizon no ending can still appear. Asking for it makes all endings wait a moment, so idle batches do not.
+_PROGRESS = text(f"""
+    SELECT EXISTS (SELECT FROM jobs WHERE batch_id = :id AND status IN ('queued', 'running')) AS unfinished,
+        CASE WHEN EXISTS (SELECT {_NEWLY_ENDED}) THEN finish_horizon() END AS horizon
+""")
+_COUNT_ENDED = text(f"""
+    SELECT count(*) FILTER (WHERE status = 'succeeded'), count(*) FILTER (WHERE status <> 'succeeded')
+    {_NEWLY_ENDED} AND finish_number <= :horizon
+""")
+_LINES_WITH_OUTCOME = text("""
+    SELECT split_part(idempotency_key, chr(9), 2)::int, coalesce(pg_column_size(result), 0)
+    FROM jobs WHERE batch_id = :id
+    UNION ALL SELECT line, 0 FROM batch_refusals WHERE batch_id = :id
+    ORDER BY 1, 2
 """)
 _JOBS = text(f"""
     SELECT idempotency_key, {rows.COLUMNS} FROM jobs WHERE tenant = :tenant AND idempotency_key = ANY(:keys)
@@ -152,12 +187,15 @@ class Batches:
 
     async def request_cancel(self, tenant: str, batch_id: str | None) -> None:
         """With no id, of all the tenant's batches."""
-        await self._fetch(_CANCEL, tenant=tenant, id=batch_id)
+        await self._fetch(_CANCEL if batch_id else _CANCEL_ALL, tenant=tenant, id=batch_id)
 
-    async def take(self) -> BatchRow | None:
+    async def take(self, busy_tenants: Sequence[str] = ()) -> BatchRow | None:
         """The batch that has been due for longest. It is due again after a lease, in case this replica dies."""
-        found = await self._fetch(_TAKE, seconds=self._settings.lease_seconds)
+        found = await self._fetch(_TAKE, seconds=self._settings.lease_seconds, busy_tenants=list(busy_tenants))
         return BatchRow(*found[0]) if found else None
+
+    async def forget_tries(self, batch: BatchRow) -> None:
+        await self._fetch(_FORGET_TRIES, id=batch.id)
 
     async def renew(self, batch: BatchRow) -> bool:
         return bool(await self._fetch(_RENEW, id=batch.id, epoch=batch.epoch, seconds=self._settings.lease_seconds))
@@ -172,14 +210,26 @@ class Batches:
         """Record why these lines get no job."""
         if failures:
             errors = dumps({str(line): failure.to_json() for line, failure in failures.items()})
-            await self._fetch(_REFUSE, id=batch.id, epoch=batch.epoch, errors=errors)
+            for row in await self._fetch(_REFUSE, id=batch.id, epoch=batch.epoch, errors=errors):
+                batch.refused = row.refused
 
     async def refusals(self, batch: BatchRow, first: int = 1, limit: int = _LISTED_ERRORS) -> dict[int, Json]:
         return {row.line: row.error for row in await self._fetch(_REFUSALS, id=batch.id, first=first, limit=limit)}
 
-    async def tally(self, batch: BatchRow) -> dict[str, int]:
-        """Its jobs by status, and its `refused` lines."""
-        return {row[0]: row[1] for row in await self._fetch(_TALLY, id=batch.id)}
+    async def count_ended(self, batch: BatchRow) -> bool:
+        """Add the jobs that have ended since the last count to its totals. Returns whether any has not ended."""
+        since = {"id": batch.id, "counted_to": batch.counted_to}
+        [(unfinished, horizon)] = await self._fetch(_PROGRESS, **since)
+        if horizon:
+            [(succeeded, failed)] = await self._fetch(_COUNT_ENDED, horizon=horizon, **since)
+            batch.jobs_succeeded += succeeded
+            batch.jobs_failed += failed
+            batch.counted_to = horizon
+        return bool(unfinished)
+
+    async def lines_with_outcome(self, batch: BatchRow) -> dict[int, int]:
+        """The numbers of the lines that have a job or a refusal, in order, each with its result's stored size."""
+        return dict(await self._fetch(_LINES_WITH_OUTCOME, id=batch.id, timeout=60))
 
     async def jobs(self, batch: BatchRow, lines: list[int]) -> dict[int, JobRow]:
         keys = {batch.key_of(line): line for line in lines}

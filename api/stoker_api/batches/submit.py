@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 
 from stoker_api.batches.jsonl import Line
 from stoker_api.batches.parse import LineParser, ParsedLine
 from stoker_api.jobs.admission import BATCH_SHARE, Admission
 from stoker_api.jobs.submit import Sender, Submitter
-from stoker_schemas.errors import Failure
+from stoker_schemas.errors import Code, Failure
 from stoker_store.batches import Batches, BatchRow
+
+log = logging.getLogger(__name__)
 
 _REFUSALS_AT_ONCE = 256
 # Lines that are submitted together share a commit.
@@ -71,4 +74,7 @@ class LineSubmitter:
                 await self._submitter.submit(sender, call.requests[0], batch.key_of(line.number))
         except Failure as failure:
             return failure
+        except Exception:
+            log.exception("Could not submit line %d of %s", line.number, batch.id)
+            return Failure(Code.INTERNAL, "The line could not be submitted. The server's log has the details.")
         return None

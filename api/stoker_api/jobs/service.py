@@ -81,6 +81,7 @@ class JobService:
 
     async def delete(self, tenant: str, job_id: str) -> None:
         await self.find_ended(tenant, job_id, to_be="deleted")
+        outputs = await self._store.files.made_by(job_id)
         if not await self._store.transitions.delete(job_id):
             # Raises if another call deleted it first.
             await self.find(tenant, job_id)
@@ -88,7 +89,7 @@ class JobService:
         await self._store.events.erase([job_id])
         # Its outputs are now due. Whatever this misses, the keeper sweeps.
         with contextlib.suppress(Failure):
-            await self._store.files.sweep(_BATCH)
+            await self._store.files.delete_unused(outputs)
 
     async def to_json(self, row: JobRow) -> Json:
         """The job as of now: with its place in the queue, or with what it has streamed since its checkpoint."""

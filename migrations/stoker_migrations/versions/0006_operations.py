@@ -20,6 +20,21 @@ def upgrade() -> None:
             since timestamptz NOT NULL DEFAULT now()
         );
         ALTER TABLE workers ADD COLUMN presence text;
+        ALTER TABLE batches
+            ADD tries integer NOT NULL DEFAULT 0,
+            ADD refused integer NOT NULL DEFAULT 0,
+            ADD jobs_succeeded integer NOT NULL DEFAULT 0,
+            ADD jobs_failed integer NOT NULL DEFAULT 0,
+            ADD counted_to bigint NOT NULL DEFAULT 0;
+        UPDATE batches SET refused = (SELECT count(*) FROM batch_refusals WHERE batch_id = batches.id)
+        WHERE finished_at IS NULL;
+        CREATE INDEX batches_unfinished ON batches (tenant) WHERE finished_at IS NULL;
+
+        ALTER TABLE files ADD erase_error text;
+        CREATE INDEX files_by_purpose ON files (tenant, purpose, live_id);
+        CREATE INDEX files_unerasable ON files (id) WHERE erase_error IS NOT NULL;
+    """)
+    op.execute("""
         CREATE TABLE leases (
             name text PRIMARY KEY,
             holder text NOT NULL,

@@ -3,15 +3,20 @@
 import asyncio
 import contextlib
 import os
+import secrets
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from obstore.exceptions import BaseError
-from obstore.store import LocalStore, S3Store
+from obstore.store import AzureStore, GCSStore, LocalStore, S3Store
 
 from stoker_schemas.errors import Code, Failure
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig
 
 DEFAULT_FOLDER = ".stoker/files"
 
@@ -19,19 +24,33 @@ _CHUNK_BYTES = 2**20
 # S3 takes at most 10,000 parts, so this allows for 80 GB.
 _PART_BYTES = 8 * 2**20
 
+_Span = tuple[int, int] | None
+
+
+class Unreadable(Failure):
+    """A read failed, for a reason that may lie with the store or with this one file."""
+
+    def __init__(self, failure: Failure, file_id: str, span: _Span) -> None:
+        super().__init__(failure.code, failure.message)
+        self.file_id = file_id
+        self.span = span
+
 
 class Blobs:
     def __init__(self, url: str | None) -> None:
         self._url = url or DEFAULT_FOLDER
-        self._folder = None if self._url.startswith("s3://") else Path(self._url).absolute()
+        self._folder = None if "://" in self._url else Path(self._url).absolute()
 
     @cached_property
-    def _store(self) -> LocalStore | S3Store:
+    def _store(self) -> LocalStore | S3Store | GCSStore | AzureStore:
         if self._folder:
             return LocalStore(self._folder, mkdir=True)
-        # By default a whole download gets 30 s.
-        plain = os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true")
-        return S3Store.from_url(self._url, client_options={"timeout": "1d", "read_timeout": "60s", "allow_http": plain})
+        if self._url.startswith("gs://"):
+            return GCSStore.from_url(self._url, client_options=_client_options("GOOGLE"))
+        if self._url.startswith("az://"):
+            return AzureStore.from_url(self._url, client_options=_client_options("AZURE"))
+        # Files go one at a time anyway, and some servers have no bulk delete.
+        return S3Store.from_url(self._url, client_options=_client_options("AWS"), disable_bulk_delete=True)
 
     async def write(self, file_id: str, chunks: AsyncIterator[bytes]) -> int:
         """Returns the size once the bytes are safe. An error from `chunks` comes out as it is."""
@@ -52,16 +71,53 @@ class Blobs:
             with _explaining(file_id):
                 await self._store.put_async(_key(file_id), counted(), chunk_size=_PART_BYTES, max_concurrency=2)
                 if self._folder:
-                    await asyncio.to_thread(_sync, self._folder / _key(file_id))
+                    path = self._folder / _key(file_id)
+                    await asyncio.to_thread(sync_to_disk, path, path.parent, self._folder)
         except Exception as error:
             raise (raised or [error])[0] from None
         return size
 
-    async def read(self, file_id: str, span: tuple[int, int] | None = None) -> AsyncIterator[bytes]:
+    async def read(self, file_id: str, span: _Span = None) -> AsyncIterator[bytes]:
         """Raises before the first chunk if the file cannot be opened."""
-        with _explaining(file_id):
+        with _reading(file_id, span):
             found = await self._store.get_async(_key(file_id), options={"range": span} if span else {})
-        return (bytes(chunk) async for chunk in found.stream(_CHUNK_BYTES))
+        if span and (size := found.meta["size"]) < span[1]:
+            raise Failure(Code.FILE_NOT_FOUND, f"{file_id} has been cut short: the file store has only {size} bytes.")
+
+        async def chunks() -> AsyncIterator[bytes]:
+            with _reading(file_id, span):
+                async for chunk in found.stream(_CHUNK_BYTES):
+                    yield bytes(chunk)
+
+        return chunks()
+
+    async def is_outage(self, failure: Failure) -> bool:
+        """Whether waiting may mend it. It will not for a file that stays unreadable while the store works.
+
+        S3, for one, answers 403 both to a key that has expired and, without the right to list, for a missing file.
+        """
+        if not isinstance(failure, Unreadable):
+            return failure.code.status == 503 and not failure.lasting
+        probe = f"probe_{secrets.token_hex(8)}"
+        try:
+            with _explaining(probe):
+                await self._store.put_async(_key(probe), b"probe")
+            try:
+                await self._read_through(probe)
+            finally:
+                await self.erase(probe)
+        except Failure:
+            return True
+        try:
+            await self._read_through(failure.file_id, failure.span)
+        except Failure:
+            return False
+        # The outage has just ended.
+        return True
+
+    async def _read_through(self, file_id: str, span: _Span = None) -> None:
+        async for _ in await self.read(file_id, span):
+            pass
 
     @contextlib.asynccontextmanager
     async def local(self, file_id: str) -> AsyncIterator[Path]:
@@ -89,13 +145,30 @@ def _key(file_id: str) -> str:
     return f"{file_id[-2:]}/{file_id}"
 
 
-def _sync(path: Path) -> None:
-    for target in (path, path.parent, path.parent.parent):
+def _client_options(vendor: str) -> "ClientConfig":
+    plain = os.environ.get(f"{vendor}_ALLOW_HTTP", "").lower() in ("1", "true")
+    # By default a whole download gets 30 s.
+    return {"timeout": "1d", "read_timeout": "60s", "allow_http": plain}
+
+
+def sync_to_disk(*paths: Path) -> None:
+    for target in paths:
         descriptor = os.open(target, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _reading(file_id: str, span: _Span) -> Iterator[None]:
+    try:
+        with _explaining(file_id):
+            yield
+    except Failure as failure:
+        if failure.code is Code.FILES_UNAVAILABLE:
+            raise Unreadable(failure, file_id, span) from failure
+        raise
 
 
 @contextlib.contextmanager

@@ -8,15 +8,16 @@ a submit and a delete.
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import exc, select, text
+from sqlalchemy import Executable, exc, select, text
 
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import storable
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.files.blobs import Blobs
+from stoker_store.files.erasure import AT_ONCE, Eraser
 from stoker_store.jobs.rows import JobRow, is_id, new_id
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import files, secrets
@@ -47,15 +48,21 @@ _UNPIN_ENDED = text(
     "DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL"
 )
 _UNPUBLISH = text("UPDATE files SET live_id = NULL, job_id = NULL, retained_until = now() WHERE id = :id")
-_UNPUBLISH_UNUSED = text("""
+_UNUSED = """job_id IS NULL AND retained_until <= now()
+    AND NOT EXISTS (SELECT FROM file_pins WHERE file_id = files.id)
+    AND NOT EXISTS (SELECT FROM batches WHERE pinned_id = files.id)"""
+_UNPUBLISH_UNUSED = text(f"""
     UPDATE files SET live_id = NULL WHERE id = ANY(ARRAY(
-        SELECT id FROM files WHERE job_id IS NULL AND retained_until <= now()
-            AND NOT EXISTS (SELECT FROM file_pins WHERE file_id = files.id)
-            AND NOT EXISTS (SELECT FROM batches WHERE pinned_id = files.id)
-        ORDER BY retained_until LIMIT :limit FOR UPDATE SKIP LOCKED))
+        SELECT id FROM files WHERE {_UNUSED} ORDER BY retained_until LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING id
 """)
-_DELETE = text("DELETE FROM files WHERE id = :id")
+_UNPUBLISH_IF_UNUSED = text(f"""
+    UPDATE files SET live_id = NULL WHERE id = ANY(ARRAY(
+        SELECT id FROM files WHERE id = ANY(:ids) AND {_UNUSED} FOR UPDATE SKIP LOCKED))
+    RETURNING id
+""")
+_MADE_BY = text("SELECT id FROM files WHERE job_id = :job_id LIMIT 1000")
+_COUNT_UNERASABLE = text("SELECT count(*) FROM files WHERE erase_error IS NOT NULL")
 
 
 class Draft(NamedTuple):
@@ -69,6 +76,7 @@ class Files:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._fetch, self._retention = database.fetch, settings.retention_seconds
         self.blobs = Blobs(settings.files_url)
+        self._eraser = Eraser(database, self.blobs)
 
     async def write(self, tenant: str, content: bytes | AsyncIterator[bytes]) -> Draft:
         """A draft that is neither published nor deleted is swept after a day."""
@@ -79,7 +87,7 @@ class Files:
             )
         except Exception:
             with contextlib.suppress(Failure):
-                await self._erase(file_id)
+                await self._eraser.erase([file_id])
             raise
 
     async def publish(
@@ -96,7 +104,7 @@ class Files:
             retention=0 if made_by else self._retention,
         )
         if not found:
-            await self._erase(draft.id)
+            await self._eraser.erase([draft.id])
             raise Failure(Code.WORKER_LOST, "The job has moved on, so this attempt can store nothing.")
         return FileRow(*found[0])
 
@@ -133,7 +141,7 @@ class Files:
             raise Failure(Code.FILE_IN_USE, message) from None
         # It is gone for every reader, and the next sweep would finish this.
         with contextlib.suppress(Failure):
-            await self._erase(file_id)
+            await self._eraser.erase([file_id])
 
     async def discard(self, ids: Iterable[str]) -> None:
         """Best effort. A file that a job names after all is kept by its pin, and the rest are swept in time."""
@@ -141,23 +149,32 @@ class Files:
             with contextlib.suppress(Failure):
                 await self.delete(file_id)
 
+    async def made_by(self, job_id: str) -> list[str]:
+        """The ids of a job's outputs, or of the first thousand."""
+        return [row.id for row in await self._fetch(_MADE_BY, job_id=job_id)]
+
+    async def delete_unused(self, ids: list[str]) -> None:
+        """Delete those that nothing needs. Only a few are erased here, and the sweep does the rest."""
+        if ids:
+            await self._eraser.erase((await self._unpublish(_UNPUBLISH_IF_UNUSED, ids=ids))[:AT_ONCE])
+
     async def sweep(self, limit: int) -> int:
-        """Erase files whose time is up and that no job made or names."""
-        try:
-            due = await self._fetch(_UNPUBLISH_UNUSED, limit=limit)
-        except exc.IntegrityError:
-            # A submit pinned one just now.
-            return 0
-        for row in due:
-            await self._erase(row.id)
-        return len(due)
+        """Erase files whose time is up and that no job made or names. Returns how many have gone."""
+        return await self._eraser.erase(await self._unpublish(_UNPUBLISH_UNUSED, limit=limit))
+
+    async def count_unerasable(self) -> int:
+        """Deleted files whose bytes the store has refused to erase."""
+        return int((await self._fetch(_COUNT_UNERASABLE))[0][0])
 
     async def signing_key(self) -> bytes:
         return str((await self._fetch(select(secrets.c.value).where(secrets.c.name == "urls")))[0][0]).encode()
 
-    async def _erase(self, file_id: str) -> None:
-        await self.blobs.erase(file_id)
-        await self._fetch(_DELETE, id=file_id)
+    async def _unpublish(self, statement: Executable, **parameters: Any) -> list[str]:
+        try:
+            return [row.id for row in await self._fetch(statement, **parameters)]
+        except exc.IntegrityError:
+            # A submit pinned one just now.
+            return []
 
 
 async def _whole(content: bytes) -> AsyncIterator[bytes]:
