@@ -7,14 +7,27 @@ import typer
 
 from stoker import StokerError, __version__
 from stoker_cli.app import App
-from stoker_cli.commands import batch, beam, doctor, embed, fleet, generate, image, jobs, keys, servers, transcribe
+from stoker_cli.commands import (
+    backup,
+    batch,
+    beam,
+    doctor,
+    embed,
+    fleet,
+    generate,
+    image,
+    jobs,
+    keys,
+    servers,
+    transcribe,
+)
 from stoker_cli.commands import run as run_command
 from stoker_cli.terminal import plain
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
 
 app = App(no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (servers, doctor, generate, beam, transcribe, image, embed, run_command, batch, jobs, fleet):
+for module in (servers, backup, doctor, generate, beam, transcribe, image, embed, run_command, batch, jobs, fleet):
     app.add_typer(module.app)
 app.add_typer(keys.app, name="keys", rich_help_panel="Serve")
 

@@ -1,0 +1,1 @@
+"""`stoker backup` and `stoker restore`: the archive, the database in it, and the two directions."""
