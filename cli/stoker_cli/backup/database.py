@@ -18,7 +18,7 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_workers.core.reaper import Reaper
 
 # These describe processes, and none of those is there after a restore.
-_LEFT_EMPTY = ("workers", "leases")
+_LEFT_EMPTY = ("workers", "replicas", "leases")
 # Long enough to replay the log of a crash, or to write out a whole restore.
 _START_OR_STOP_SECONDS = 1800
 
