@@ -1,6 +1,7 @@
 """Dumps and loads a database with PostgreSQL's own programs."""
 
 import contextlib
+import functools
 import os
 import shutil
 import subprocess
@@ -24,11 +25,14 @@ _START_OR_STOP_SECONDS = 1800
 
 Connection = psycopg.Connection[Any]
 
+# A reaper that is dropped ends every process that was started after it.
+_reaper = functools.cache(Reaper)
+
 
 @contextlib.contextmanager
 def own_postgres(folder: Path, password: str) -> Iterator[str]:
     """Runs a data folder's server, on a port where no worker looks for it. Gives its URL."""
-    server = Postgres(folder, free_port(), password, Reaper())
+    server = Postgres(folder, free_port(), password, _reaper())
     server.start()
     try:
         server.await_ready(server.answers, _START_OR_STOP_SECONDS)
