@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from stoker_schemas.codec import Json
 
@@ -43,6 +43,6 @@ def text_operation(job_input: Json) -> str:
     return "chat" if job_input.get("messages") else "text_completion"
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: Any) -> TypeGuard[int | float]:
     # OTLP has no integer beyond 64 signed bits, and a seed may be one.
     return type(value) in (int, float) and abs(value) < 2**63
