@@ -57,7 +57,7 @@ groups:
         expr: count(stoker_redis_writable == 0 and stoker_redis_up == 1) > 0
         for: 1m
         labels: { severity: critical }
-        annotations: { summary: "Redis is full or read-only. Jobs still run, but start later and stream by snapshots." }
+        annotations: { summary: "Redis is full, evicts keys or is read-only. Jobs still run. `/readyz` says which." }
       - alert: StokerKeeperIsNotRunning
         expr: min(stoker_keeper_up) == 0
         for: 1m

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 # In this time a worker that lives subscribes again, or tells Postgres that it cannot.
-CONFIRM_SECONDS = 0.6
+_CONFIRM_SECONDS = 0.6
 
 
 class Disconnects:
@@ -23,7 +23,6 @@ class Disconnects:
         self._presences = presences
         self._transitions = transitions
         self._on_forfeit = on_forfeit
-        self.has_redis = True
         self._seen: set[str] = set()
         self._missing_since: dict[str, float] = {}
 
@@ -36,7 +35,6 @@ class Disconnects:
     async def check(self) -> None:
         asked_at = time.monotonic()
         presences = await self._presences.read()
-        self.has_redis = presences is not None
         if presences is None:
             # Redis may have restarted, which closes the connections of the living too.
             self._seen, self._missing_since = set(), {}
@@ -48,7 +46,7 @@ class Disconnects:
         for presence, since in list(self._missing_since.items()):
             if worker_of(presence) in present_workers:
                 del self._missing_since[presence]
-            elif asked_at - since >= CONFIRM_SECONDS:
+            elif asked_at - since >= _CONFIRM_SECONDS:
                 # It is tried once. If Postgres is away, a worker that lives could not have reported either.
                 del self._missing_since[presence]
                 gone.append(presence)

@@ -17,11 +17,12 @@ from stoker_schemas.config import Settings
 from stoker_store.postgres.database import Database, DatabaseUnavailable
 from stoker_store.redis.presence import Presences
 from stoker_store.replicas import Replicas, Survey
-from stoker_store.runtime.loops import Repeated, Tasks, sleep_unless
+from stoker_store.runtime.loops import Repeated, Tasks, every, sleep_unless
 from stoker_store.store import Store, required_url
 
 log = logging.getLogger(__name__)
 
+_PASS_CONNECTIONS = 2
 _LEADER_TICKS = 3
 _DISK_PROBE_TICKS = 10
 # A step that has failed for this long is more than a short outage.
@@ -34,7 +35,7 @@ class Keeper:
         self._tick = settings.tick_seconds
         self._status = status
         self._on_batches_due = on_batches_due
-        self._store = store = Store(settings)
+        self._store = store = Store(settings, _PASS_CONNECTIONS)
         # The lease must not wait for a connection behind a slow pass.
         self._database = Database(required_url(settings, "database_url"), connections=1)
         self._replicas = Replicas(self._database, settings, self.id)
@@ -47,8 +48,10 @@ class Keeper:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         tasks = Tasks()
-        for loop in (self._disconnects.run, self._survey_for_ever, self._watch_disk):
-            tasks.start(loop())
+        tasks.start(self._survey_for_ever())
+        tasks.start(self._disconnects.run())
+        tasks.start(self._watch_disk())
+        tasks.start(every(self._tick, self._store.redis.check))
         try:
             yield
         finally:
@@ -85,9 +88,7 @@ class Keeper:
 
     async def _survey(self) -> Survey:
         try:
-            survey = await self._replicas.survey(
-                has_redis=self._disconnects.has_redis, seconds=_LEADER_TICKS * self._tick
-            )
+            survey = await self._replicas.survey(has_redis=self._store.redis.up, seconds=_LEADER_TICKS * self._tick)
         except DatabaseUnavailable as error:
             self._grace.note_failure()
             self._status.leads = False

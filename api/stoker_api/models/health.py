@@ -6,9 +6,18 @@ from dataclasses import dataclass
 
 from stoker_api.models.fleet_view import FleetView
 from stoker_schemas.config import Settings
-from stoker_store.redis.connection import RedisConnection
+from stoker_store.redis.connection import Cause, RedisConnection
 
 log = logging.getLogger(__name__)
+
+_WITHOUT_REDIS = "so jobs start later, and their progress comes once a checkpoint."
+_REDIS_PROBLEMS = {
+    Cause.DOWN: f"Redis is out of reach, {_WITHOUT_REDIS}",
+    Cause.FULL: f"Redis is full, {_WITHOUT_REDIS}",
+    Cause.READ_ONLY: f"Redis is read-only, {_WITHOUT_REDIS}",
+    Cause.REFUSING: f"Redis refuses writes, {_WITHOUT_REDIS}",
+    Cause.EVICTING: "Redis is full and evicts keys, so streams may go on by snapshots.",
+}
 
 
 @dataclass(slots=True)
@@ -42,9 +51,8 @@ class HealthCheck:
         return None
 
     def redis_problem(self) -> str | None:
-        if not self._redis.up:
-            return "Redis is out of reach. Jobs start later, and their progress comes once a checkpoint."
-        return None
+        fault = self._redis.fault
+        return _REDIS_PROBLEMS[fault.cause] if fault else None
 
     def keeper_problem(self) -> str | None:
         absent, uptime = self._fleet_view.keeper_absent_seconds, time.monotonic() - self._started

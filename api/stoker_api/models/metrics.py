@@ -72,8 +72,8 @@ class Metrics:
         health = self._health
         conditions = [
             ("stoker_postgres_writable", "Postgres is neither read-only nor full", not health.postgres_problem()),
-            ("stoker_redis_up", "this replica reaches Redis", self._redis.up),
-            ("stoker_redis_writable", "Redis takes this replica's writes", not health.redis_problem()),
+            ("stoker_redis_up", "this replica reaches Redis", self._redis.reachable),
+            ("stoker_redis_writable", "Redis takes and keeps this replica's writes", not health.redis_problem()),
             ("stoker_keeper_up", "a replica leads the keepers, and no step fails here", not health.keeper_problem()),
             ("stoker_keeper_leader", "this replica runs the keeper's passes", health.keeper.leads),
         ]

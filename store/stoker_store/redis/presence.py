@@ -33,7 +33,7 @@ class Presences:
     def __init__(self, connection: RedisConnection) -> None:
         self._pool = connection.redis.connection_pool
         # Channels ignore the database number, so they carry it.
-        self._prefix = f"{connection.prefix}:{self._pool.connection_kwargs.get('db', 0)}:present:"
+        self._prefix = f"{connection.prefix}:{connection.url.db}:present:"
         self._watching: Any = None
 
     async def hold(self, worker_id: str, on_change: Callable[[str | None], None]) -> None:

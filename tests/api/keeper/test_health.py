@@ -1,6 +1,9 @@
 """`/readyz`, the metrics and the log all tell when Postgres, Redis or the keeper cannot do its part."""
 
+import redis
+
 from tests.api.keeper.support import eventually, replica, sql
+from tests.support.redis_server import full, own_redis
 from tests.support.statements import data_folder
 
 
@@ -42,6 +45,17 @@ async def test_a_full_disk_takes_the_replica_out_of_service(servers, settings, c
         for link in links:
             link.unlink(missing_ok=True)
         await signals(http, "stoker_postgres_writable", "ok")
+
+
+async def test_a_redis_that_refuses_writes_degrades_the_replica(settings, tmp_path):
+    with own_redis(tmp_path) as server, redis.Redis.from_url(server.url) as admin:
+        async with replica(settings, redis_url=server.url) as http:
+            with full(admin):
+                assert "Redis is full" in await signals(http, "stoker_redis_writable", "degraded")
+                assert "stoker_redis_up 1.0" in (await http.get("/metrics")).text
+            await signals(http, "stoker_redis_writable", "ok")
+            server.stop()
+            assert "Redis is out of reach" in await signals(http, "stoker_redis_up", "degraded")
 
 
 async def test_a_keeper_that_is_not_running_degrades_the_replica(settings, caplog):
