@@ -23,8 +23,10 @@ from stoker_schemas.access import Role
 from stoker_schemas.config import Settings
 from stoker_store.keys import Keys
 from stoker_store.postgres.database import Database
+from stoker_workers.core.preload import preload_for
 from stoker_workers.core.reaper import Reaper
 from stoker_workers.forking.client import ForkServer
+from stoker_workers.forking.preload import Preload
 from tests.support.scripted import RUNNER
 from tests.support.waiting import until
 
@@ -35,17 +37,23 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 # A process with one of these variables must be a new program: they are read as Python starts, or on import.
 _READ_EARLY = ("PYTHON", "LD_", "HF_")
-_SERVER_MODULES = ("stoker_cli.main", "stoker_api.server", "stoker_workers.core.worker", "celery.apps.worker")
+# Where a test has changed one of these for all its children, it has set up another machine.
+_MACHINE = {name: os.environ.get(name) for name in ("XDG_CACHE_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT")}
+_WITHOUT_AN_ENGINE = Preload(("stoker_api.server", "stoker_workers.core.worker", "celery.apps.worker"))
 
 reaper = functools.cache(Reaper)
 
 
-@functools.cache
-def warm(*modules, **variables):
+def warm(preload):
     """A warm process, for as long as this one runs. It imports in the background."""
+    return _warm(preload.modules, **dict(sorted(preload.variables.items())))
+
+
+@functools.cache
+def _warm(modules, **variables):
     # It inherits the reaper's mark.
     reaper()
-    return ForkServer.start(modules, os.environ | {"PYTHONPATH": str(ROOT)} | variables)
+    return ForkServer.start(("stoker_cli.main", *modules), os.environ | {"PYTHONPATH": str(ROOT)} | variables)
 
 
 def scripted_model(**config):
@@ -123,7 +131,7 @@ class Cluster:
     """One deployment. Use as a context manager."""
 
     def __init__(self, servers, folder, program=STOKER, forks=None, **settings):
-        """In a test, processes start as forks, and with `forks`, workers from that. A benchmark's are new programs."""
+        """In a test, its processes start as forks. `forks`, a `Preload`, replaces what its engines would choose."""
         folder.mkdir(parents=True, exist_ok=True)
         self.servers, self.folder, self._program = servers, folder, program
         self._forks = forks
@@ -174,7 +182,7 @@ class Cluster:
 
     def start_api(self, wait=True, env=None, **changes):
         port = free_port()
-        api = self._start(f"api-{len(self.apis)}", ["api", "--port", str(port)], env or {}, changes)
+        api = self._start(f"api-{len(self.apis)}", ["api", "--port", str(port)], env or {}, changes, _WITHOUT_AN_ENGINE)
         api.url = f"http://127.0.0.1:{port}"
         self.apis.append(api)
         if wait:
@@ -182,9 +190,11 @@ class Cluster:
         return api
 
     def start_worker(self, model=None, wait=True, env=None, **changes):
-        port = free_port()
-        flags = ["worker", "--model", model or next(iter(self.settings.models)), "--health-port", str(port)]
-        worker = self._start(f"worker-{len(self.workers)}", flags, env or {}, changes)
+        port, model = free_port(), model or next(iter(self.settings.models))
+        flags = ["worker", "--model", model, "--health-port", str(port)]
+        worker = self._start(
+            f"worker-{len(self.workers)}", flags, env or {}, changes, self._preload(model, env or {}, changes)
+        )
         worker.url = f"http://127.0.0.1:{port}"
         self.workers.append(worker)
         if wait:
@@ -215,14 +225,22 @@ class Cluster:
     def logs(self):
         return "\n".join(f"--- {path.name}\n{path.read_text()}" for path in sorted(self.folder.glob("*.log")))
 
-    def _start(self, name, arguments, env, changes):
-        log_file, environment = self.folder / f"{name}.log", self.environment(**changes) | env
-        if self._forks and arguments[0] == "worker":
-            return self._forks.start(name, arguments, environment, log_file)
+    def _preload(self, model, env, changes):
+        settings = Settings(**self._given | changes) if "models" in changes else self.settings
+        if model not in settings.models or settings.models[model].runs_own_code:
+            return _WITHOUT_AN_ENGINE
+        modules, variables = self._forks or preload_for(settings, model)
+        return Preload(modules, {name: os.environ.get(name, value) for name, value in variables.items()} | env)
+
+    def _start(self, name, arguments, env, changes, preload):
+        # A benchmark's processes are new programs, as are those of a test that sets up another machine or release.
+        on_this_machine = all(os.environ.get(name) == value for name, value in _MACHINE.items())
+        is_ordinary = on_this_machine and self._program == STOKER and not any(n.startswith(_READ_EARLY) for n in env)
+        forks = warm(preload) if is_ordinary and "PYTEST_CURRENT_TEST" in os.environ else None
+        environment = (dict(preload.variables) if forks else {}) | self.environment(**changes) | env
+        log_file = self.folder / f"{name}.log"
         part = ForkedPart(name, [*self._program, *arguments], reaper(), log_file, env=environment, cwd=self.folder)
-        in_a_test = "PYTEST_CURRENT_TEST" in os.environ
-        if in_a_test and self._program == STOKER and not any(variable.startswith(_READ_EARLY) for variable in env):
-            part.forks = warm(*_SERVER_MODULES)
+        part.forks = forks
         part.start()
         return part
 

@@ -1,13 +1,13 @@
-"""The real text model. Its engine takes a minute to start, so every test that can, shares `text_cluster`."""
+"""The real text model. Its engine takes a gigabyte or more, so every test that can, shares `text_cluster`."""
 
 import contextlib
 import functools
 
 import pytest
 
-from stoker_schemas.hardware import gpus
-from tests.support.cluster import Cluster
-from tests.support.forking import ForkServer
+from stoker_schemas.config import Settings
+from stoker_workers.core.preload import preload_for
+from tests.support.cluster import ONE_THREAD, Cluster, warm
 from tests.support.groups import for_this_group
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -30,9 +30,11 @@ def reference_model():
 
 @pytest.fixture(scope="session")
 def forks():
-    """For a `Cluster` of text models in local folders, whose workers then start in seconds. CUDA survives no fork."""
-    with contextlib.nullcontext() if gpus() else ForkServer("tests.support.preload") as server:
-        yield server
+    """For a `Cluster` of tiny text models: one thread and one process each. It imports while they are written."""
+    preload = preload_for(Settings(models={"chat": text_model()}), "chat")
+    preload = preload._replace(variables=preload.variables | ONE_THREAD | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
+    warm(preload)
+    return preload
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,32 @@
-"""The hub's failures, in words that say what to do."""
+"""What the hub's cache knows, and the hub's failures in words that say what to do."""
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-from huggingface_hub import errors
+from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+from tqdm import tqdm
 
 from stoker_schemas.config_loader import ConfigError
+
+# Or its first bar would leave a thread behind, and a process with threads cannot fork.
+tqdm.monitor_interval = 0
+
+
+class Listing(NamedTuple):
+    commit: str
+    files: list[str]
+    """All of the repository's, whether or not they have been downloaded."""
+
+
+def cached_listing(source: str, revision: str | None) -> Listing | None:
+    """The list that a download leaves in the cache. A cache that was copied from elsewhere may have none."""
+    with contextlib.suppress(OSError, ValueError, errors.CachedRepoTreeNotFoundError):
+        # The cache may hold only some of the repository's files, so ask for none of them.
+        commit = Path(snapshot_download(source, revision=revision, local_files_only=True, allow_patterns=[])).name
+        return Listing(commit, [file.path for file in get_cached_repo_tree(source, revision=commit)])
+    return None
 
 
 @contextlib.contextmanager

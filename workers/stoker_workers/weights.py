@@ -1,5 +1,6 @@
 """Finds a model's files, downloading them if need be."""
 
+import contextlib
 import glob
 import hashlib
 import io
@@ -12,12 +13,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+from huggingface_hub import snapshot_download
 from tqdm import tqdm
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import ModelConfig
-from stoker_workers.hub import explaining_hub_errors
+from stoker_workers.hub import cached_listing, explaining_hub_errors
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
 _SAMPLE_BYTES = 2**20
@@ -86,6 +87,12 @@ def fetch(config: ModelConfig, say: Callable[[str], None], ignore: Sequence[str]
 
 
 def download(config: ModelConfig, allow: list[str], ignore: Sequence[str], say: Callable[[str], None]) -> Path:
+    """Asks the hub only for what is not on disk, so a branch stays at the commit that was downloaded."""
+    patterns = {"allow_patterns": allow, "ignore_patterns": list(ignore)}
+    # Only with the list can it tell that nothing is missing.
+    if cached_listing(config.source, config.revision):
+        with contextlib.suppress(OSError):
+            return Path(snapshot_download(config.source, revision=config.revision, local_files_only=True, **patterns))
     finished = threading.Event()
 
     class Progress(tqdm):
@@ -99,18 +106,15 @@ def download(config: ModelConfig, allow: list[str], ignore: Sequence[str], say: 
                 say(f"downloading {config.source}: {self.n / 1e6:.0f} of {(self.total or 0) / 1e6:.0f} MB")
 
     with explaining_hub_errors(config.source, config.revision):
-        options = {"allow_patterns": allow, "ignore_patterns": list(ignore), "tqdm_class": Progress}
-        folder = Path(snapshot_download(config.source, revision=config.revision, **options))
+        folder = Path(snapshot_download(config.source, revision=config.revision, tqdm_class=Progress, **patterns))
     finished.set()
     return folder
 
 
 def _repository_files(source: str, snapshot: Path) -> list[PurePosixPath]:
-    """From the list that a download leaves in the cache. A cache that was copied from elsewhere may have none."""
-    try:
-        return [PurePosixPath(file.path) for file in get_cached_repo_tree(source, revision=snapshot.name)]
-    except errors.CachedRepoTreeNotFoundError:
-        return [PurePosixPath(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()]
+    if listing := cached_listing(source, snapshot.name):
+        return [PurePosixPath(file) for file in listing.files]
+    return [PurePosixPath(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()]
 
 
 def _fingerprint(folder: Path) -> str:

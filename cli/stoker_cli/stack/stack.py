@@ -58,6 +58,8 @@ class _Stack:
 
     def start(self, config: Path | None) -> None:
         settings = self._settings
+        # The first imports run while the servers start.
+        self._scaler.keep_warm()
         database_url = settings.database_url or self._start_server("postgres", Postgres)
         redis_url = settings.redis_url or self._start_server("redis", Redis)
         migrate(database_url)
@@ -78,6 +80,7 @@ class _Stack:
     def supervise(self) -> None:
         while True:
             self._scale()
+            self._scaler.keep_warm()
             for part in (*self._parts, *self._scaler.parts):
                 part.keep_alive()
             time.sleep(0.5)

@@ -1,28 +1,34 @@
-import contextlib
-
 import pytest
 
+from stoker_schemas.config import Settings
 from stoker_schemas.hardware import gpus
-from tests.support.cluster import Cluster
-from tests.support.forking import ForkServer
+from stoker_workers.core.preload import preload_for
+from stoker_workers.forking.preload import Preload
+from tests.support.cluster import Cluster, warm
 from tests.workers.gpu_runner import checkpoints
 from tests.workers.gpu_runner.cases import BEAMS, GREEDY, MODES, SAMPLED, SMALL_CACHE_BLOCKS, STEP_TOKENS, possible
-from tests.workers.gpu_runner.pool import Pool, probed
+from tests.workers.gpu_runner.pool import FULL_PRECISION, Pool, probed
 from tests.workers.text.tiny import tiny_adapter
 
 _SMALL = {"max_num_seqs": 64, "max_num_batched_tokens": STEP_TOKENS}
+# A card also runs the model in the engine's own process.
+_ONE_PROCESS = {"OMP_NUM_THREADS": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 _ADAPTER_RANKS = {"small": 4, "large": 16}
 
 
 @pytest.fixture(scope="package")
 def v2_forks():
-    with contextlib.nullcontext() if gpus() else ForkServer("tests.workers.gpu_runner.preload") as server:
-        yield server
+    if gpus():
+        return None
+    modules, variables = preload_for(Settings(models={"text": {"source": "/text"}}), "text")
+    preload = Preload(("tests.workers.gpu_runner.preload", *modules), variables | _ONE_PROCESS | FULL_PRECISION)
+    warm(preload)
+    return preload
 
 
 @pytest.fixture(scope="package")
 def folder(tmp_path_factory, v2_forks):
-    """The fork server imports while the checkpoints are written."""
+    """The warm process imports while the checkpoints are written."""
     return tmp_path_factory.mktemp("gpu-runner")
 
 

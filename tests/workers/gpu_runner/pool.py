@@ -8,7 +8,7 @@ from tests.support.waiting import until
 from tests.workers.gpu_runner.journal import Journal, includes
 
 # On a card, Triton would multiply float32 matrices with ten bits of mantissa.
-_FULL_PRECISION = {"TRITON_F32_DEFAULT": "ieee"}
+FULL_PRECISION = {"TRITON_F32_DEFAULT": "ieee"}
 
 
 def probed(journal_folder):
@@ -44,7 +44,7 @@ class Pool:
         kill(self._worker)
 
     def start_worker(self):
-        self._worker = self.cluster.start_worker(self.model, env=_FULL_PRECISION)
+        self._worker = self.cluster.start_worker(self.model, env=FULL_PRECISION)
 
     def submit(self, inputs):
         """In order, each once the one before has reached the engine."""

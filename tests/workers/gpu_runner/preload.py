@@ -1,27 +1,16 @@
-"""What the fork server imports: vLLM's CPU build, changed so that it makes a GPU's choices."""
+"""What the warm process imports first: vLLM's CPU build, changed so that it makes a GPU's choices."""
 
-import gc
 import importlib
-import os
 import types
 
-from stoker_workers.engine import settings
-from tests.workers.gpu_runner import forked_compiler, interpreter
+from tests.workers.gpu_runner import interpreter
 
-# With one thread, no OpenMP pool exists to be lost in a fork. A card also runs the model in the engine's own process.
-_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 _SLOW_IMPORTS = (
-    "vllm.v1.engine.async_llm",
-    "vllm.v1.engine.core",
     "vllm.v1.worker.cpu.model_runner",
-    "vllm.model_executor.models.llama",
     "vllm.model_executor.models.whisper",
-    "stoker_cli.main",
-    "stoker_workers.core.worker",
-    "stoker_workers.beam.job",
-    "stoker_workers.text.generation",
-    "stoker_workers.text.runner",
-    "xgrammar",
+    "stoker_workers.whisper.runner",
+    "stoker_workers.whisper.processors",
+    "stoker_workers.whisper.side_model",
 )
 
 
@@ -43,16 +32,8 @@ def _configure_as_for_a_gpu():
         config.scheduler_config.async_scheduling = overlaps
         # By another name, or Stoker would swap in its CPU worker, which copies the blocks of beams in its own way.
         config.parallel_config.worker_cls = f"{__name__}.CPUWorker"
-        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
 
     CpuPlatform.check_and_update_config = staticmethod(keep_the_gpus_choices)
-
-
-def _inspect_models_in_place():
-    """vLLM would import itself again in a new process, to keep CUDA out of this one."""
-    from vllm.model_executor.models import registry
-
-    registry._run_in_subprocess = lambda inspect: inspect()
 
 
 def _use_the_gpus_lora_kernels():
@@ -65,17 +46,13 @@ def _use_the_gpus_lora_kernels():
     lora_shrink_op.get_lora_op_configs = lambda *args, **kwargs: tuned(*args, **kwargs) | {"split_k": 1}
 
 
-os.environ.update(settings.environment({}) | _ENVIRONMENT)
 _offer_triton()
 interpreter.install()
-forked_compiler.install()
 
 # This replaces CUDA's streams and pinned memory, so it comes before the rest of vLLM.
 from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: E402, F401
 
 _configure_as_for_a_gpu()
-_inspect_models_in_place()
 _use_the_gpus_lora_kernels()
 for _name in _SLOW_IMPORTS:
     importlib.import_module(_name)
-gc.freeze()

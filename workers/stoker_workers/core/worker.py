@@ -1,6 +1,7 @@
 """A worker process: load one model, serve its pool, and leave without costing a job anything."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import os
@@ -8,6 +9,7 @@ import secrets
 import signal
 import socket
 import time
+from concurrent.futures import Future
 from typing import Any, NoReturn
 
 import uvloop
@@ -23,11 +25,13 @@ from stoker_store.store import Store
 from stoker_workers.core.attempt import Attempt
 from stoker_workers.core.checkpointer import Checkpointer
 from stoker_workers.core.consumer import TicketConsumer
-from stoker_workers.core.health import serve_health
+from stoker_workers.core.health import serving_health
 from stoker_workers.core.heartbeat import Heartbeat
 from stoker_workers.core.lifecycle import Lifecycle
-from stoker_workers.core.preflight import preflight
+from stoker_workers.core.preflight import Preflight, preflight
+from stoker_workers.core.preload import forks_its_engine, is_warm, warm_up
 from stoker_workers.core.reaper import Reaper
+from stoker_workers.forking import children
 from stoker_workers.memory import measured
 from stoker_workers.memory.locks import turn_to_load
 from stoker_workers.registry import runner_class
@@ -49,11 +53,21 @@ def serve(settings: Settings, model: str, health_port: int | None = None, budget
         raise ConfigError(f"There is no model {model!r}. {known}")
     host = socket.gethostname()
     me = WorkerRow(f"{model}-{secrets.token_hex(4)}", model, host, os.getpid(), settings.models[model].slots)
-    if health_port:
-        serve_health(listen(settings.health_host, health_port, "--health-port"), me)
+    listener = listen(settings.health_host, health_port, "--health-port") if health_port else None
+    began, checked = time.monotonic(), None
+
+    def health() -> contextlib.AbstractContextManager[None]:
+        return serving_health(listener, me) if listener else contextlib.nullcontext()
+
+    if forks_its_engine(settings, model):
+        if not is_warm(settings, model):
+            log.info("Model %s: importing the engine", model)
+            with health():
+                checked = uvloop.run(warm_up(settings, me, budget_gib))
+        children.keep_a_copy()
 
     async def main() -> NoReturn:
-        worker, code = _Worker(settings, me, budget_gib), 1
+        worker, code = _Worker(settings, me, budget_gib, checked, began), 1
         try:
             code = await worker.run()
         except Exception:
@@ -62,19 +76,28 @@ def serve(settings: Settings, model: str, health_port: int | None = None, budget
         # Celery's threads and an engine that is still loading cannot be joined. The reaper clears up.
         os._exit(code)
 
-    uvloop.run(main())
+    with health():
+        uvloop.run(main())
 
 
 class _Worker:
-    def __init__(self, settings: Settings, me: WorkerRow, budget_gib: float | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        me: WorkerRow,
+        budget_gib: float | None,
+        checked: Future[Preflight] | None,
+        began: float,
+    ) -> None:
+        """`checked` is the outcome of a preflight that has been run already."""
         self._settings, self._me, self._config = settings, me, settings.models[me.model]
-        self._budget_gib = budget_gib
+        self._budget_gib, self._checked, self._began = budget_gib, checked, began
         # The heartbeat opens the other one.
         self._store = Store(settings, connections=settings.worker_connections - 1)
         self._tasks = Tasks()
         self._attempts: dict[str, Attempt] = {}
         self._stop, self._hurry = asyncio.Event(), asyncio.Event()
-        self._said_at = self._moved_at = self._began = time.monotonic()
+        self._said_at = self._moved_at = time.monotonic()
         self._reaper = Reaper()
 
     async def run(self) -> int:
@@ -110,7 +133,10 @@ class _Worker:
         me, fleet = self._me, self._store.fleet
         try:
             self._say("checking the machine")
-            checked = await asyncio.to_thread(preflight, self._settings, me.model, self._budget_gib)
+            if self._checked:
+                checked = self._checked.result()
+            else:
+                checked = await asyncio.to_thread(preflight, self._settings, me.model, self._budget_gib)
             config, budget = checked.config, checked.budget
             self._say("importing the engine")
             runner_type = await asyncio.to_thread(runner_class, config)

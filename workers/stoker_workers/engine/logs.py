@@ -9,7 +9,8 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-_QUIET = {"PYTHONWARNINGS": "ignore", "TORCH_CPP_LOG_LEVEL": "ERROR", "TORCH_LOGS": "-torch.utils.cpp_extension"}
+QUIET_TORCH = {"TORCH_CPP_LOG_LEVEL": "ERROR", "TORCH_LOGS": "-torch.utils.cpp_extension"}
+_QUIET = {"PYTHONWARNINGS": "ignore"} | QUIET_TORCH
 # These follow from Stoker's own settings, or are about parts of vLLM that it does not use.
 _EXPECTED = (
     "The global random seed is set",
@@ -30,7 +31,7 @@ _EXPECTED = (
 
 
 class EngineLog:
-    """Create it before vLLM is imported."""
+    """Create it before vLLM is used."""
 
     def __init__(self, debug: bool) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="stoker-engine-"))

@@ -15,6 +15,7 @@ from typing import NamedTuple, NoReturn
 from setproctitle import setproctitle
 
 from stoker_workers.forking.linux import die_with
+from stoker_workers.forking.variables import set_late
 
 
 class Program(NamedTuple):
@@ -70,7 +71,7 @@ def _change_environment(old: Mapping[str, str], new: Mapping[str, str]) -> None:
     """Only the differences, so that what libraries set as they were imported stays."""
     for name in old.keys() - new.keys():
         os.environ.pop(name, None)
-    os.environ.update(new.items() - old.items())
+    set_late(dict(new.items() - old.items()))
 
 
 def _reset_interpreter() -> None:

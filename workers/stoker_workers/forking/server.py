@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recvfds
 from typing import NoReturn
 
+from stoker_schemas.hardware import inventory
 from stoker_workers.forking.program import Program, become
 
 _CUDA_NOT_INITIALIZED = 3
@@ -55,6 +56,8 @@ def serve(connection: Connection, first_environment: Mapping[str, str]) -> NoRet
         # Ctrl-C reaches a whole group of processes, and the client may need forks while it drains.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
+        # It holds each card's free memory, which a fork must read for itself.
+        inventory.cache_clear()
         connection.send(reason := obstacle())
         while not reason:
             program: Program = connection.recv()

@@ -10,7 +10,7 @@ import huggingface_hub as hub
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
-from stoker_workers.hub import explaining_hub_errors
+from stoker_workers.hub import cached_listing, explaining_hub_errors
 
 _TIMEOUT_SECONDS = 15
 _WIDE_FLOATS = ("F64", "F32", "F16", "BF16")
@@ -73,6 +73,9 @@ class Checkpoint:
         return [tensor for tensors in by_file for tensor in tensors]
 
     def _list_hub(self, revision: str | None) -> None:
+        if listing := cached_listing(self.source, revision):
+            self._commit, self.files = listing
+            return
         try:
             with explaining_hub_errors(self.source, revision):
                 info = hub.model_info(self.source, revision=revision, timeout=_TIMEOUT_SECONDS)
