@@ -1,9 +1,27 @@
-"""Quicker forms, for a CPU, of two operations that every step of a search repeats."""
+"""Quicker forms, for a CPU, of the cache's allocation and of two operations that every step of a search repeats."""
 
-from collections.abc import Iterable, Sequence
+import mmap
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+
+_LAZY_BYTES = 2**24
+
+
+class LazyZeros(torch.overrides.TorchFunctionMode):
+    """Large buffers of zero bytes take their pages when they are first used. Filling a cache is half of a start."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.zeros and kwargs.get("dtype") is torch.int8 and len(args) == 1:
+            (size,) = args
+            if isinstance(size, int) and size >= _LAZY_BYTES:
+                return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.int8)
+        return function(*args, **kwargs)
 
 
 def copy_blocks(caches: Iterable[torch.Tensor], block_count: int, copies: Sequence[tuple[int, int]]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from stoker_workers.engine.cpu_ops import copy_blocks, ranks
+from stoker_workers.engine.cpu_ops import LazyZeros, copy_blocks, ranks
 
 
 class Worker(CPUWorker):
@@ -15,6 +15,10 @@ class Worker(CPUWorker):
 
         super().init_device()
         sampler.batched_count_greater_than = ranks
+
+    def initialize_from_config(self, kv_cache_config: Any) -> None:
+        with LazyZeros():
+            super().initialize_from_config(kv_cache_config)
 
     def execute_model(self, scheduler_output: Any) -> Any:
         batch = scheduler_output
