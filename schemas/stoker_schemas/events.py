@@ -88,6 +88,16 @@ def coalesce(updates: list[Json]) -> Json:
     return merged
 
 
+def overwritten_by(progress: Json) -> set[str] | None:
+    """Names for what an event sets, if it builds on nothing. One that sets all of these makes it needless."""
+    names: set[str] = set()
+    for key, value in progress.items():
+        if (more := RULES.get(key, _LATEST).overwrites(key, value)) is None:
+            return None
+        names |= more
+    return names
+
+
 def cut_short(result: Json | None, kind: str | None = None) -> Json | None:
     """The progress that closes what a stopped job left open, such as its outputs, if there is any."""
     rules = KINDS[kind].update.rules() if kind and kind in KINDS else RULES

@@ -33,6 +33,10 @@ class Rule(ABC):
         """Add a value to an event that has not been sent yet."""
         self.fold(merged, key, value)
 
+    def overwrites(self, key: str, value: Any) -> set[str] | None:
+        """Names for what the value sets, whatever was there before. None if it builds on that."""
+        return None
+
     def closing(self, result: Json) -> Any:
         """A last value for a job that was stopped, if it needs one."""
         return None
@@ -47,6 +51,9 @@ class Replace(Rule):
 
     def coalesce(self, merged: Json, key: str, value: Any) -> None:
         merged[key] = value
+
+    def overwrites(self, key: str, value: Any) -> set[str]:
+        return {key}
 
 
 class Append(Rule):
@@ -71,6 +78,9 @@ class Merge(Rule):
 
     def coalesce(self, merged: Json, key: str, value: Any) -> None:
         merged.setdefault(key, {}).update(value)
+
+    def overwrites(self, key: str, value: Any) -> set[str]:
+        return {f"{key}.{field}" for field in value}
 
 
 class Progress(Answer):

@@ -3,10 +3,11 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from stoker_store.jobs.queries import Queries
-from stoker_store.redis.entries import Entry, status_seq
+from stoker_api.http.memory import Hold, current_hold
+from stoker_store.jobs.queries import Queries, Version
+from stoker_store.redis.entries import Entry, epoch_of, is_lost, status_seq
 from stoker_store.redis.event_log import EventLog
 
 
@@ -17,6 +18,16 @@ class Budget:
     left: int
     disconnect: Callable[[], object] | None = None
     """For a connection that would outlive its streams."""
+    hold: Hold = field(default_factory=current_hold)
+    """The client's part of the process's memory."""
+
+    def spend(self, size: int) -> None:
+        self.left -= size
+        self.hold.add(size)
+
+    def refund(self, size: int) -> None:
+        self.left += size
+        self.hold.remove(size)
 
 
 class Watch:
@@ -39,13 +50,21 @@ class Watch:
         if self.statuses_only and entry.type in ("progress", "snapshot"):
             return
         # One event is always let in, or a large one could never be delivered live.
-        if self.budget.left > 0:
+        if self.budget.left > 0 and (not self._entries or self.budget.hold.has_room()):
             self._entries.append(entry)
             self._size += len(entry.json)
-            self.budget.left -= len(entry.json)
+            self.budget.spend(len(entry.json))
         else:
             self.stale = True
         self.wake()
+
+    def disagrees_with(self, job: Version, cursor_before: int) -> bool:
+        """The row can supply a newer event, or has lost those that the client had before it was read."""
+        if max(status_seq(job.epoch, job.status), job.result_seq) > self.cursor:
+            return True
+        if self.statuses_only:
+            return epoch_of(cursor_before) > job.epoch
+        return is_lost(cursor_before, job.epoch, job.status, job.result_seq)
 
     def wake(self, stale: bool = False) -> None:
         self.stale |= stale
@@ -61,7 +80,7 @@ class Watch:
 
     def drain(self) -> list[Entry]:
         entries, self._entries = self._entries, []
-        self.budget.left += self._size
+        self.budget.refund(self._size)
         self._size = 0
         return entries
 
@@ -93,16 +112,11 @@ class Hub:
 
     async def check_postgres(self) -> None:
         """Find what was committed and never published, as when a worker dies between the two."""
-        if job_ids := list(self._jobs):
-            # For each job, the newest event that its row can supply.
-            latest = {
-                row.id: max(status_seq(row.epoch, row.status), row.result_seq)
-                for row in await self._queries.versions(job_ids)
-            }
-            for job_id in job_ids:
-                for watch in self._jobs.get(job_id, ()):
-                    if job_id not in latest or latest[job_id] > watch.cursor:
-                        watch.wake(stale=True)
+        if cursors := {watch: watch.cursor for watches in self._jobs.values() for watch in watches}:
+            jobs = {job.id: job for job in await self._queries.versions(list(self._jobs))}
+            for watch, cursor in cursors.items():
+                if watch.key not in jobs or watch.disagrees_with(jobs[watch.key], cursor):
+                    watch.wake(stale=True)
 
     async def ping(self) -> None:
         """Wake every stream, so that an idle one can show its client that it is alive."""
@@ -130,8 +144,14 @@ class Hub:
         for line in lines:
             if self._tenants or line[: line.index(" ")] in self._jobs:
                 entry = Entry.parse(line)
-                for watch in (*self._jobs.get(entry.job_id, ()), *self._tenants.get(entry.tenant, ())):
+                for watch in self._tenants.get(entry.tenant, ()):
                     watch.put(entry)
+                for watch in self._jobs.get(entry.job_id, ()):
+                    if watch.statuses_only and entry.terminal and entry.is_reference:
+                        # A long poll answers with the job, which only the row has.
+                        watch.wake(stale=True)
+                    else:
+                        watch.put(entry)
 
     def _after_gap(self) -> None:
         for watch in self._all():

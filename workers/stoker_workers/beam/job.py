@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import time
 from typing import Any
 
 from stoker_schemas.beam import BeamInput
@@ -16,6 +17,9 @@ from stoker_workers.text.detokenizer import ending_tokens
 from stoker_workers.text.model import Prompt, TextModel
 
 _SYNC, _ASYNC = (f"{ours.__module__}.{ours.__name__}" for ours in (BeamScheduler, AsyncBeamScheduler))
+# A report holds every beam whole, so a search with more tokens than this does not report each step.
+_TOKENS_IN_EVERY_REPORT = 4096
+_REPORTED_TOKENS_PER_SECOND = 50_000
 
 
 def install(config: Any) -> None:
@@ -38,8 +42,14 @@ async def search(model: TextModel, work: Work) -> None:
             params = exact_params(max_tokens=1, extra_args={EXTRA_ARG: {"plan": settings, "state": work.checkpoint}})
             request = prompt.for_engine(work.tenant)
             async with model.engine.request(work.id, request, params, lora_request=model.adapter(job_input)) as outputs:
+                due = 0.0
                 while mirror.wanted:
                     mirror.restore(state := _state(await outputs.get()))
+                    if mirror.wanted and time.monotonic() < due:
+                        work.alive()
+                        continue
+                    if (tokens := job_input.num_beams * mirror.steps) > _TOKENS_IN_EVERY_REPORT:
+                        due = time.monotonic() + tokens / _REPORTED_TOKENS_PER_SECOND
                     shown = job_input.num_beams if mirror.wanted else job_input.num_return_sequences
                     work.report(_progress(mirror, shown), state | adapter)
     except asyncio.CancelledError:
