@@ -11,6 +11,7 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 from stoker_api.auth.middleware import PUBLIC, AuthMiddleware
 from stoker_api.http import errors
 from stoker_api.http.metering import MeteringMiddleware
+from stoker_api.http.prefix import PrefixMiddleware
 from stoker_api.openapi import complete_document
 from stoker_api.routes import (
     access,
@@ -55,6 +56,7 @@ def create_app(settings: Settings) -> FastAPI:
         version=__version__,
         description=_DESCRIPTION,
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -82,5 +84,6 @@ def create_app(settings: Settings) -> FastAPI:
         app.add_middleware(
             CORSMiddleware, settings.cors_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
-    complete_document(app, public_paths=PUBLIC)
+    complete_document(app, public_paths=PUBLIC, path_prefix=settings.path_prefix)
+    app.add_middleware(PrefixMiddleware, settings.path_prefix, [getattr(route, "path", "") for route in app.routes])
     return app

@@ -3,7 +3,8 @@
 import functools
 import re
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
@@ -15,7 +16,7 @@ _COMPONENT = "#/components/schemas/{model}"
 _NULL = {"type": "null"}
 
 
-def complete_document(app: FastAPI, public_paths: re.Pattern[str]) -> None:
+def complete_document(app: FastAPI, public_paths: re.Pattern[str], path_prefix: str) -> None:
     from_routes = app.openapi
 
     @functools.cache
@@ -27,9 +28,17 @@ def complete_document(app: FastAPI, public_paths: re.Pattern[str]) -> None:
         _describe_events(schemas)
         _describe_stream(document)
         _describe_webhook(document)
+        if path_prefix:
+            document["servers"] = [{"url": path_prefix}]
         return document
 
     app.openapi = completed  # type: ignore[method-assign]
+    app.add_api_route("/docs", _docs_page, include_in_schema=False)
+
+
+async def _docs_page() -> Response:
+    """FastAPI's own page links to the document from the root, which is wrong under a path prefix."""
+    return get_swagger_ui_html(openapi_url="openapi.json", title="Stoker API")
 
 
 def _describe_keys(document: Json, public_paths: re.Pattern[str]) -> None:
@@ -98,7 +107,7 @@ def _describe_webhook(document: Json) -> None:
     headers = {
         "webhook-id": "The job's id.",
         "webhook-timestamp": "When it was sent, in seconds since 1970.",
-        "webhook-signature": "As Standard Webhooks defines it, with the tenant's `webhook_secret`.",
+        "webhook-signature": "As Standard Webhooks defines it: a signature for each of the tenant's secrets.",
     }
     operation = {
         "operationId": "job_ended",

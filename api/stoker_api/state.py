@@ -12,6 +12,7 @@ from stoker_api.batches.steps import BatchSteps
 from stoker_api.batches.submit import LineSubmitter
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.response import DialectResponse, ResponseFactory
+from stoker_api.dialects.retries import Retries
 from stoker_api.http.memory import MemoryBudget
 from stoker_api.jobs.admission import Admission
 from stoker_api.jobs.queue_position import QueuePositions
@@ -34,6 +35,8 @@ from stoker_store.runtime.loops import Tasks, every
 from stoker_store.store import Store
 
 PING_SECONDS = 10
+# Only for the calls that a replica parked before it stopped.
+_ABANDONED_CALLS_SECONDS = 10
 
 
 class AppState:
@@ -48,7 +51,7 @@ class AppState:
         self.signer = UrlSigner(store.files, settings)
         self.keys = KeyCache(store.keys, store.files, settings)
         throttle = Throttle(store.redis, settings)
-        self.authenticator = Authenticator(self.keys, self.signer, throttle, settings.cors_origins)
+        self.authenticator = Authenticator(self.keys, self.signer, throttle, settings)
 
         self.fleet_view = FleetView(store, settings)
         self.catalogs = TenantCatalogs(settings, self.fleet_view, store.fleet)
@@ -83,6 +86,9 @@ class AppState:
         )
 
         self._lookups = Lookups(store.files.blobs, self.fleet_view)
+        self._retries = Retries(
+            parked=store.parked_calls, jobs=self.jobs, grace_seconds=settings.retry_grace_seconds, tasks=self._tasks
+        )
         self.respond: ResponseFactory = partial(
             DialectResponse,
             authenticator=self.authenticator,
@@ -91,6 +97,8 @@ class AppState:
             sockets=self.sockets,
             follow=self.follow,
             lookups=self._lookups,
+            retries=self._retries,
+            keepalive_seconds=settings.keepalive_seconds,
         )
 
         self._keeper = KeeperThread(settings)
@@ -113,6 +121,7 @@ class AppState:
         self._tasks.start(every(tick, self.fleet_view.refresh))
         self._tasks.start(every(tick, self.fleet_view.count_long_backlog))
         self._tasks.start(every(tick, self._check_keys))
+        self._tasks.start(every(_ABANDONED_CALLS_SECONDS, self._retries.cancel_abandoned))
         self._tasks.start(every(tick, self.health.log_changes))
         batch_scheduler = self._batch_scheduler()
         self._tasks.start(batch_scheduler.run())

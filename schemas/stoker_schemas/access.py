@@ -1,5 +1,7 @@
 """Tenants, roles, browser tokens and usage."""
 
+import base64
+import re
 from datetime import date, datetime
 from enum import StrEnum
 from typing import Annotated, Literal, Self
@@ -11,6 +13,8 @@ from stoker_schemas.base import Answer, Closed, Label, Request, refuse
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 Name = Annotated[str, Field(pattern=NAME)]
 Scope = Literal["read", "cancel", "upload"]
+
+_WEBHOOK_SECRET = re.compile(r"whsec_([A-Za-z0-9+/]{4}){8,}[A-Za-z0-9+/=]{0,4}")
 
 DEFAULT_TENANT = "default"
 """The tenant of `admin_key`, and of every caller while there are no keys."""
@@ -33,11 +37,39 @@ class TenantConfig(Closed):
     """Its WebSockets, SSE streams and calls that wait for a job, on one API process. The default is nine tenths of
     what other tenants leave of `limits.max_sockets`."""
     requests_per_second: float | None = Field(None, gt=0)
-    """Over all API replicas, with bursts of one second's worth. A cancel is never refused."""
+    """Over all API replicas, with bursts of one second's worth. Bulk cancels are counted apart. So are cancels of
+    one job, subscriptions on sockets and downloads by signed URL, each at ten times this rate."""
     models: list[Name] | None = None
     """The models that it may see and use. The default is all."""
-    webhook_secret: str | None = Field(None, pattern=r"^whsec_([A-Za-z0-9+/]{4}){8,}[A-Za-z0-9+/=]{0,4}$", repr=False)
+    webhook_secret: str | None = Field(None, repr=False)
     """Signs its webhooks: `whsec_` and then the output of `openssl rand -base64 24`."""
+    old_webhook_secrets: list[str] = Field([], max_length=4, repr=False)
+    """Secrets that also sign each webhook, while its receivers change to a new `webhook_secret`."""
+
+    @model_validator(mode="after")
+    def _secrets_can_sign(self) -> Self:
+        if self.old_webhook_secrets and self.webhook_secret is None:
+            raise refuse("old_webhook_secrets", "Needs a webhook_secret.")
+        named = {f"old_webhook_secrets.{index}": secret for index, secret in enumerate(self.old_webhook_secrets)}
+        for field, secret in {"webhook_secret": self.webhook_secret, **named}.items():
+            try:
+                if secret is not None:
+                    _webhook_key(secret)
+            except ValueError:
+                reason = "Must be whsec_ and then 24 bytes or more in base64, as `openssl rand -base64 24` prints them."
+                raise refuse(field, reason) from None
+        return self
+
+    @property
+    def webhook_keys(self) -> list[bytes]:
+        return [_webhook_key(secret) for secret in (self.webhook_secret, *self.old_webhook_secrets) if secret]
+
+
+def _webhook_key(secret: str) -> bytes:
+    if not _WEBHOOK_SECRET.fullmatch(secret):
+        raise ValueError("not a webhook secret")
+    # Padding is optional, as in the Standard Webhooks libraries.
+    return base64.b64decode(secret.removeprefix("whsec_") + "==")
 
 
 class TokenRequest(Request):

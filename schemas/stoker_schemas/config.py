@@ -1,6 +1,7 @@
 """The settings of a deployment."""
 
 from typing import Annotated, Literal, Self
+from urllib.parse import quote, urlsplit
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
@@ -54,7 +55,14 @@ class Settings(Closed):
     `gs://bucket/prefix` or `az://container/prefix` with the usual `AWS_*`, `GOOGLE_*` or `AZURE_*` variables. The
     default is `files` in the data folder, or without one, `.stoker/files`."""
     public_url: str | None = Field(None, pattern=r"^https?://[^\s?#]+$")
-    """How clients reach the API, for signed URLs. The default is its own host and port."""
+    """How clients reach the API, with any path prefix. The default is its own host and port."""
+    allow_keyless_proxy: bool = False
+    """Serve requests that came through a proxy while there are no keys. Whoever passes the proxy is then an admin."""
+    keepalive_seconds: float = Field(25, ge=0)
+    """A TGI or OpenAI call that has been silent for this long gets its headers and a keep-alive, so that no proxy
+    ends it as idle. With 0, only streams do."""
+    retry_grace_seconds: float = Field(5, ge=0, le=3600)
+    """How long the jobs of a TGI or OpenAI call that was cut off wait for its retry, before they are cancelled."""
     signed_url_seconds: int = Field(3600, ge=1)
     """A signed URL works for at least this long, and at most twice that."""
     host: str = "127.0.0.1"
@@ -129,6 +137,11 @@ class Settings(Closed):
     def tick_seconds(self) -> float:
         """The beat of heartbeats and repairs: a second, or less if the lease is short."""
         return min(1.0, self.lease_seconds / 6)
+
+    @property
+    def path_prefix(self) -> str:
+        """The path of `public_url`, such as `/stoker`, or empty."""
+        return quote(urlsplit(self.public_url or "").path.rstrip("/"), safe="/%")
 
     @property
     def api_url(self) -> str:

@@ -32,6 +32,7 @@ class Code(StrEnum):
     FORBIDDEN = "forbidden", 403, "The key's role, the tenant's limits or the token's scopes do not allow this."
     FORBIDDEN_HOST = "forbidden_host", 403, "There are no keys, and `Host` does not name a loopback address."
     FORBIDDEN_ORIGIN = "forbidden_origin", 403, "There are no keys, and the request comes from another origin's page."
+    FORBIDDEN_PROXY = "forbidden_proxy", 403, "There are no keys, and the request came through a proxy."
     BAD_SIGNATURE = "bad_signature", 403, "A signed URL has expired or was changed."
     NOT_FOUND = "not_found", 404, "There is no such route."
     JOB_NOT_FOUND = "job_not_found", 404, "There is no such job, or it was deleted."

@@ -11,6 +11,7 @@ from stoker_store.batches import Batches
 from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
 from stoker_store.jobs.deliveries import Deliveries
+from stoker_store.jobs.parked_calls import ParkedCalls
 from stoker_store.jobs.queries import Queries
 from stoker_store.jobs.rows import JobRow
 from stoker_store.jobs.transitions import Transitions
@@ -43,7 +44,8 @@ class Store:
         self.files = Files(self.database, settings)
         self.batches = Batches(self.database, settings)
         self.keys = Keys(self.database)
-        self.deliveries = Deliveries(self.database)
+        self.deliveries = Deliveries(self.database, self.transitions.large_values)
+        self.parked_calls = ParkedCalls(self.database)
         self.tracer = Tracer()
         self.redis = RedisConnection(redis_url, settings.redis_prefix)
         self.events = EventLog(self.redis, settings.replay_seconds)

@@ -9,19 +9,20 @@ from stoker_api.auth.keys import ANONYMOUS_KEY, TOKEN_PREFIX, KeyCache
 from stoker_api.auth.local_only import check_local
 from stoker_api.auth.signed_urls import UrlSigner
 from stoker_schemas.access import Scope
+from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
-from stoker_store.redis.throttle import Throttle
+from stoker_store.redis.throttle import Allowance, Throttle
 
-_CANCEL = re.compile(r"/v1/jobs(/[^/]+)?/cancel")
+_CANCEL_ONE_JOB = re.compile(r"/v1/jobs/[^/]+/cancel")
 _FILE_CONTENT = re.compile(r"/v1/files/\w+/content")
 
 
 class Authenticator:
-    def __init__(self, keys: KeyCache, signer: UrlSigner, throttle: Throttle, trusted_origins: list[str]) -> None:
+    def __init__(self, keys: KeyCache, signer: UrlSigner, throttle: Throttle, settings: Settings) -> None:
         self._keys = keys
         self._signer = signer
         self._throttle = throttle
-        self._trusted_origins = trusted_origins
+        self._settings = settings
 
     async def authenticate(self, request: HTTPConnection) -> Caller | None:
         """Also counts the request against its tenant's rate. None for a signed URL."""
@@ -30,7 +31,7 @@ class Authenticator:
         headers, method, path = request.headers, request.scope.get("method"), request.scope["path"]
         query = request.query_params if request.scope["query_string"] else {}
         if "signature" in query and method == "GET" and _FILE_CONTENT.fullmatch(path):
-            # The route checks the signature, and asks for no caller.
+            # The route checks the signature, counts the download, and asks for no caller.
             return None
         if "token" in query and not query["token"].startswith(TOKEN_PREFIX):
             message = "token: Takes a token from POST /v1/tokens. A key never goes in a URL."
@@ -43,15 +44,18 @@ class Authenticator:
             key = found
         elif self._keys.keyless:
             # OpenAI's clients insist on sending some key, so one that is unknown counts as none.
-            check_local(headers.get("host", ""), headers.get("origin"), self._trusted_origins)
+            check_local(request, self._settings)
             key = ANONYMOUS_KEY
         elif credential:
             raise Failure(Code.UNAUTHORIZED, "The API key is unknown or revoked.")
         else:
             raise Failure(Code.UNAUTHORIZED, "Send an API key as `Authorization: Bearer KEY`.")
-        if not (method == "POST" and _CANCEL.fullmatch(path)):
-            await self._throttle.admit(key.tenant)
+        await self.count(key.tenant, _allowance(method, path))
         return Caller(key, grant, headers.get("traceparent"))
+
+    async def count(self, tenant: str, allowance: Allowance) -> None:
+        """Raises `Failure` if the tenant is over its rate."""
+        await self._throttle.admit(tenant, allowance)
 
     def authorize(self, caller: Caller, scope: Scope | None, job_id: str | None = None) -> None:
         """With no scope, no browser token will do. A connection can outlive its key, so that is checked again."""
@@ -65,6 +69,13 @@ def authenticator_of(connection: HTTPConnection) -> Authenticator:
     """It needs the database, so it is made when the app starts: after the middleware and the routes."""
     authenticator: Authenticator = connection.app.state.authenticator
     return authenticator
+
+
+def _allowance(method: str | None, path: str) -> Allowance:
+    """A tenant whose submits have used up its requests must still be able to stop them."""
+    if method == "POST" and path == "/v1/jobs/cancel":
+        return "bulk cancels"
+    return "cancels" if method == "POST" and _CANCEL_ONE_JOB.fullmatch(path) else "requests"
 
 
 def _bearer(authorization: str) -> str:

@@ -1,4 +1,4 @@
-"""Signed, expiring URLs for files. They are made on each read, so none is ever stored."""
+"""The URLs in a job: signed, expiring ones for its files, and its own. They are made on each read, and never stored."""
 
 import copy
 import hmac
@@ -18,6 +18,7 @@ class UrlSigner:
     def __init__(self, files: Files, settings: Settings) -> None:
         self._files, self._seconds = files, settings.signed_url_seconds
         self._base = (settings.public_url or settings.api_url).rstrip("/")
+        self._prefix = settings.path_prefix
         self._key = b""
 
     async def load(self) -> None:
@@ -42,14 +43,23 @@ class UrlSigner:
             raise Failure(Code.BAD_SIGNATURE, "The URL has expired. Read the job or the file again for a new one.")
 
     def job(self, job: Json) -> Json:
-        """Give each output file of a job, or of a progress event, its `url`."""
-        return with_urls(job, self.url)
+        """Give each output file of a job, or of a progress event, its `url`, and a job's `urls` the path prefix."""
+        job = with_urls(job, self.url)
+        return job | {"urls": self._prefixed(job["urls"])} if self._prefix and "urls" in job else job
 
     def entry(self, entry: Entry) -> Entry:
-        if not may_have_files(entry.json):
-            return entry
-        event = loads(entry.json)
-        return entry._replace(json=dumps(event | {"data": self.job(event["data"])}))
+        if may_have_files(entry.json):
+            event = loads(entry.json)
+            return entry._replace(json=dumps(event | {"data": self.job(event["data"])}))
+        # A result can be large, so only the `urls` are decoded.
+        if self._prefix and (start := entry.json.rfind(f'{{"self":"/v1/jobs/{entry.job_id}",')) >= 0:
+            end = entry.json.index("}", start) + 1
+            urls = dumps(self._prefixed(loads(entry.json[start:end])))
+            return entry._replace(json=entry.json[:start] + urls + entry.json[end:])
+        return entry
+
+    def _prefixed(self, paths: Json) -> Json:
+        return {name: self._prefix + path for name, path in paths.items()}
 
     def _sign(self, file_id: str, expires: int) -> str:
         return hmac.digest(self._key, f"{expires} {file_id}".encode(), "sha256")[:20].hex()

@@ -23,11 +23,13 @@ class Call(ABC):
     """What stands before the other options' names."""
     last_frame = ""
     stream = False
+    text_type: str | None = None
+    """The media type of an answer that is text and not JSON."""
     requests: list[JobRequest]
 
     @abstractmethod
-    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | list[Json] | tuple[str, str]:
-        """From jobs that have all succeeded: JSON, or a text and its media type."""
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | list[Json] | str:
+        """From jobs that have all succeeded: JSON, or a text of `text_type`."""
 
     def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
         """For a stream, what to send when the nth job's result has grown by this delta."""

@@ -1,46 +1,46 @@
-"""Delivers each job's terminal event to its webhook, to the Standard Webhooks specification."""
+"""Delivers each job's terminal event to its webhook.
+
+Tenants share no limit on deliveries under way, so receivers that hang delay only their own tenant's.
+"""
 
 import asyncio
-import base64
 import contextlib
-import hmac
-import ipaddress
 import logging
 import random
-import socket
-import time
-from collections import Counter
-from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
 
 import httpx
 
 from stoker_api.auth.signed_urls import UrlSigner
-from stoker_schemas import __version__
+from stoker_api.keeper.webhook_request import Resolver, SignedBody, Undeliverable, WebhookClient, system_resolver
 from stoker_schemas.config import Settings
-from stoker_store.jobs.deliveries import Deliveries
+from stoker_store.jobs.deliveries import Deliveries, Delivery
 from stoker_store.jobs.rows import JobRow
+from stoker_store.postgres.database import DatabaseUnavailable
 from stoker_store.redis.entries import status_entry
-from stoker_store.runtime.loops import Tasks
+from stoker_store.runtime.loops import Tasks, until_stored
 
 log = logging.getLogger(__name__)
 
-Resolver = Callable[[str, int], Awaitable[list[str]]]
-
 _TIMEOUT = 15
-_IN_FLIGHT, _BATCH = 256, 32
-# These carry an IPv4 address inside, which may be a private one.
-_TUNNELS = [ipaddress.ip_network(network) for network in ("64:ff9b::/96", "2002::/16", "::/96")]
+_SLOWEST_BYTES_PER_SECOND = 1_000_000
+# A tenant's window grows while its receivers answer, and falls back when one does not.
+LEAST_WINDOW, _MOST_WINDOW = 4, 32
+# Tries that never recorded an outcome, as when their replica died, beyond those of `webhook_retry_seconds`.
+_SPARE_TRIES = 3
 
 
-class _Undeliverable(Exception):
-    """Trying again cannot help."""
+@dataclass(slots=True)
+class _Lane:
+    """One tenant's deliveries."""
 
-
-async def _system_resolver(host: str, port: int) -> list[str]:
-    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(address[4][0]) for address in found))
+    under_way: set[str] = field(default_factory=set)
+    window: int = LEAST_WINDOW
+    """How many may be under way."""
+    large_body: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """It sends one large body at a time, which bounds the disk that they wait on."""
 
 
 class Webhooks:
@@ -50,90 +50,98 @@ class Webhooks:
         settings: Settings,
         signer: UrlSigner,
         tasks: Tasks,
-        resolve: Resolver = _system_resolver,
+        resolve: Resolver = system_resolver,
     ) -> None:
         self._deliveries = deliveries
         self._settings = settings
         self._signer = signer
         self._tasks = tasks
-        self._resolve = resolve
-        self._in_flight: Counter[str] = Counter()
+        self._client = WebhookClient(settings.webhook_networks, resolve)
+        self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)
         self._one_ended = asyncio.Event()
+        # Hundreds of deliveries may start or end together, and must not take every connection.
+        self._database_turn = asyncio.Lock()
+        self._large_job_in_memory = asyncio.Lock()
 
     async def deliver_due(self) -> None:
         """Returns once nothing is due or under way."""
         while True:
             self._one_ended.clear()
-            # One tenant's dead receiver must not hold up the others'.
-            busy = [tenant for tenant, count in self._in_flight.items() if count >= _BATCH]
-            rows = (
-                await self._deliveries.take(_BATCH, 2 * _TIMEOUT, busy) if self._in_flight.total() < _IN_FLIGHT else []
-            )
-            for row in rows:
-                self._in_flight[row.tenant] += 1
-                self._tasks.start(self._deliver(row)).add_done_callback(partial(self._note_end, row.tenant))
-            if not self._in_flight.total():
+            under_way = [job_id for lane in self._lanes.values() for job_id in lane.under_way]
+            room = {tenant: max(0, lane.window - len(lane.under_way)) for tenant, lane in self._lanes.items()}
+            taken = await self._deliveries.take(room, LEAST_WINDOW, under_way, seconds=2 * _TIMEOUT)
+            for delivery in taken:
+                self._lanes[delivery.tenant].under_way.add(delivery.job_id)
+                self._tasks.start(self._deliver(delivery)).add_done_callback(partial(self._note_end, delivery))
+            if not (taken or under_way):
                 return
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._one_ended.wait(), 0 if rows else 1)
+                await asyncio.wait_for(self._one_ended.wait(), self._settings.tick_seconds)
 
-    def allows(self, address: str) -> bool:
-        ip = ipaddress.ip_address(address)
-        ip = getattr(ip, "ipv4_mapped", None) or ip
-        public = ip.is_global and not ip.is_multicast and not any(ip in network for network in _TUNNELS)
-        return public or any(ip in network for network in self._settings.webhook_networks)
-
-    def _note_end(self, tenant: str, _: object) -> None:
-        self._in_flight[tenant] -= 1
+    def _note_end(self, delivery: Delivery, _: object) -> None:
+        self._lanes[delivery.tenant].under_way.discard(delivery.job_id)
         self._one_ended.set()
 
-    async def _deliver(self, row: JobRow) -> None:
-        assert row.webhook
-        pauses, retry = self._settings.webhook_retry_seconds[row.webhook["attempts"] - 1 :], None
+    async def _deliver(self, delivery: Delivery) -> None:
+        lane = self._lanes[delivery.tenant]
+        pauses = self._settings.webhook_retry_seconds[delivery.attempts - 1 :]
+        error = None
         try:
-            async with asyncio.timeout(_TIMEOUT):
-                status = await self._post(row, httpx.URL(row.webhook["url"]))
-            error, lasting = None if 200 <= status < 300 else f"The receiver answered {status}.", status == 410
-        except (_Undeliverable, httpx.InvalidURL, UnicodeError) as cause:
-            error, lasting = str(cause), True
+            status = await self._send(delivery, lane)
+            lane.window = min(lane.window + 1, _MOST_WINDOW)
+            if not 200 <= status < 300:
+                error = f"The receiver answered {status}."
+            if status == 410:
+                pauses = []
+        except DatabaseUnavailable:
+            # It comes due again by itself.
+            return
+        except (Undeliverable, httpx.InvalidURL, UnicodeError) as cause:
+            error, pauses = str(cause), []
         except (httpx.HTTPError, OSError) as cause:
-            error, lasting = f"The receiver could not be reached: {type(cause).__name__}.", False
+            lane.window = LEAST_WINDOW
+            error = f"The receiver could not be reached: {type(cause).__name__}."
+        except Exception:
+            log.exception("The webhook of job %s could not be sent", delivery.job_id)
+            error = "Something went wrong in the server. Its log has the details."
         if error:
-            retry = pauses[0] * random.uniform(1, 1.1) if pauses and not lasting else None
-            log.warning("The webhook of job %s failed. %s", row.id, error, extra={"job_id": row.id})
-        await self._deliveries.record(row.id, error, retry)
+            log.warning("The webhook of job %s failed. %s", delivery.job_id, error, extra={"job_id": delivery.job_id})
+        retry_seconds = pauses[0] * random.uniform(1, 1.1) if error and pauses else None
+        async with self._database_turn:
+            await until_stored(partial(self._deliveries.record, delivery.job_id, error, retry_seconds))
 
-    async def _post(self, row: JobRow, url: httpx.URL) -> int:
-        if not (secret := self._settings.tenant(row.tenant).webhook_secret):
-            raise _Undeliverable(f"tenants.{row.tenant}.webhook_secret is not set.")
-        host = url.raw_host.decode()
-        addresses = await self._resolve(host, url.port or (443 if url.scheme == "https" else 80))
-        if not all(map(self.allows, addresses)):
-            raise _Undeliverable("The URL leads to a private address, and webhook_networks does not allow it.")
+    async def _send(self, delivery: Delivery, lane: _Lane) -> int:
+        if delivery.attempts > 1 + len(self._settings.webhook_retry_seconds) + _SPARE_TRIES:
+            raise Undeliverable("Too many tries were cut off before they had an outcome.")
+        if not (keys := self._settings.tenant(delivery.tenant).webhook_keys):
+            raise Undeliverable(f"tenants.{delivery.tenant}.webhook_secret is not set.")
         await self._signer.load()
-        body, now = self._signer.entry(status_entry(row)).json, str(int(time.time()))
-        key = base64.b64decode(secret.removeprefix("whsec_") + "==")
-        signature = base64.b64encode(hmac.digest(key, f"{row.id}.{now}.{body}".encode(), "sha256")).decode()
-        headers = {"webhook-id": row.id, "webhook-timestamp": now, "webhook-signature": f"v1,{signature}"}
-        headers |= {"Host": url.netloc.decode(), "Content-Type": "application/json"}
-        while True:
-            # To the address that was checked: a second lookup could give another. The answer's body is not read.
-            pinned, tls = url.copy_with(host=addresses.pop(0)), {"sni_hostname": host}
-            try:
-                async with self._http.stream("POST", pinned, content=body, headers=headers, extensions=tls) as answer:
-                    return answer.status_code
-            except (httpx.ConnectError, httpx.ConnectTimeout):
-                if not addresses:
-                    raise
+        async with contextlib.AsyncExitStack() as stack:
+            body = stack.enter_context(contextlib.closing(SignedBody()))
+            if not await self._write_small(body, delivery.job_id, keys):
+                await stack.enter_async_context(lane.large_body)
+                await self._write_large(body, delivery.job_id, keys)
+            async with asyncio.timeout(_TIMEOUT + body.size / _SLOWEST_BYTES_PER_SECOND):
+                return await self._client.post(httpx.URL(delivery.url), body)
 
-    @cached_property
-    def _http(self) -> httpx.AsyncClient:
-        # No connection is reused, since two names at one address must each be verified.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        return httpx.AsyncClient(
-            transport=httpx.AsyncHTTPTransport(limits=limits),
-            # Two tenants' receivers can be at one address, and must not get each other's cookies.
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-            timeout=httpx.Timeout(_TIMEOUT, connect=5),
-            headers={"User-Agent": f"stoker/{__version__}"},
-        )
+    async def _write_small(self, body: SignedBody, job_id: str, keys: list[bytes]) -> bool:
+        """False if the job is large."""
+        async with self._database_turn:
+            row = _existing(await self._deliveries.job(job_id))
+        if row.whole:
+            self._write(body, row, keys)
+        return row.whole
+
+    async def _write_large(self, body: SignedBody, job_id: str, keys: list[bytes]) -> None:
+        async with self._large_job_in_memory:
+            row = _existing(await self._deliveries.load(_existing(await self._deliveries.job(job_id))))
+            await asyncio.to_thread(self._write, body, row, keys)
+
+    def _write(self, body: SignedBody, row: JobRow, keys: list[bytes]) -> None:
+        body.write(row.id, self._signer.entry(status_entry(row)).json.encode(), keys)
+
+
+def _existing(row: JobRow | None) -> JobRow:
+    if row is None:
+        raise Undeliverable("The job is gone.")
+    return row

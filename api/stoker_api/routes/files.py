@@ -7,6 +7,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from stoker_api.auth.authenticator import authenticator_of
 from stoker_api.auth.dependencies import KeyHolder, Uploader, key_holder
 from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.http.errors import documented
@@ -75,6 +76,8 @@ async def download_file(
     if signature is not None:
         signer.check(file_id, expires, signature)
     row = await files.find((await key_holder(request)).tenant if signature is None else None, file_id)
+    if signature is not None:
+        await authenticator_of(request).count(row.tenant, "downloads")
     span = _span(range, row.bytes)
     headers = {
         "Content-Type": row.content_type,

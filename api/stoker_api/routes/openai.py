@@ -6,13 +6,14 @@ from fastapi import APIRouter, Request, Response
 
 from stoker_api.auth.caller import Caller
 from stoker_api.auth.dependencies import KeyHolder
+from stoker_api.dialects.identity import DialectRoute
 from stoker_api.dialects.openai.audio import Audio
 from stoker_api.dialects.openai.chat import Chat
 from stoker_api.dialects.openai.completions import Completions
 from stoker_api.dialects.openai.embeddings import Embeddings
 from stoker_api.dialects.openai.images import Images
 from stoker_api.dialects.response import ResponseFactory
-from stoker_api.http.bodies import JsonRoute, parse
+from stoker_api.http.bodies import parse
 from stoker_api.http.errors import documented_for_openai
 from stoker_api.http.uploads import Upload, form_body
 from stoker_api.routes.dependencies import FilesDep, LimitsDep, RespondDep
@@ -41,7 +42,7 @@ _TEXTS = ("model", "prompt", "language", "user", "safety_identifier", "adapter")
 router = APIRouter(
     prefix="/v1",
     tags=["OpenAI"],
-    route_class=JsonRoute,
+    route_class=DialectRoute,
     default_response_class=Response,
     responses={200: _ANSWER, **documented_for_openai()},
 )

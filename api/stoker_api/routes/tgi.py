@@ -7,9 +7,10 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from stoker_api import build
 from stoker_api.auth.dependencies import KeyHolder
+from stoker_api.dialects.identity import DialectRoute
 from stoker_api.dialects.openai.chat import Chat
 from stoker_api.dialects.tgi import Generate
-from stoker_api.http.bodies import JsonRoute, json_response
+from stoker_api.http.bodies import json_response
 from stoker_api.http.errors import documented_for_tgi
 from stoker_api.models.tokenize import tokenized
 from stoker_api.routes.dependencies import CatalogsDep, FleetViewDep, RespondDep, SettingsDep
@@ -23,7 +24,7 @@ from stoker_schemas.tokenize import TokenizeRequest
 
 _ANSWER = {"description": "TGI's answer.", "content": {"application/json": {}, "text/event-stream": {}}}
 
-_routes = APIRouter(route_class=JsonRoute, responses={200: _ANSWER, **documented_for_tgi()})
+_routes = APIRouter(route_class=DialectRoute, responses={200: _ANSWER, **documented_for_tgi()})
 
 
 async def _named_model(request: Request) -> str | None:
@@ -110,7 +111,7 @@ async def _describe_model(model: str) -> None:
     """Only so that OpenAPI lists the path's parameter."""
 
 
-router = APIRouter(tags=["TGI"], route_class=JsonRoute)
+router = APIRouter(tags=["TGI"], route_class=DialectRoute)
 router.include_router(_routes)
 router.include_router(
     _routes,

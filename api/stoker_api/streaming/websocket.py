@@ -77,6 +77,7 @@ class SocketSession:
             if op.op != "cancel" or op.job_id not in (None, job_id):
                 raise Failure(Code.INVALID_INPUT, 'This socket takes only {"op": "cancel"}. Use /v1/ws.', "op")
             self._authenticator.authorize(self._caller, "cancel", job_id)
+            await self._authenticator.count(self._caller.tenant, "cancels")
             await self._jobs.cancel(self._caller.tenant, job_id)
 
         await self._socket.accept()
@@ -104,6 +105,8 @@ class SocketSession:
     async def _handle(self, op: SocketOp) -> None:
         scope: Scope = "cancel" if op.op == "cancel" else "read"
         self._authenticator.authorize(self._caller, scope, job_id=None if op.op == "watch" else op.job_id)
+        if op.op != "unsubscribe":
+            await self._authenticator.count(self._caller.tenant, "cancels" if op.op == "cancel" else "subscriptions")
         if op.op == "watch":
             await self._answer("ok", op)
             return await self._replace_feed(_WATCH, self._report_statuses)

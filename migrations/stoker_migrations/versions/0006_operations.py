@@ -15,6 +15,14 @@ def upgrade() -> None:
             schema_revision integer NOT NULL,
             alive_until timestamptz NOT NULL
         );
+        CREATE TABLE parked_calls (
+            id text COLLATE "C" PRIMARY KEY,
+            digest text,
+            job_ids text[] NOT NULL,
+            expires_at timestamptz NOT NULL
+        );
+        CREATE INDEX parked_calls_by_digest ON parked_calls (digest, id);
+        CREATE INDEX parked_calls_expiry ON parked_calls (expires_at);
         CREATE TABLE removed_models (
             name text PRIMARY KEY,
             since timestamptz NOT NULL DEFAULT now()

@@ -1,32 +1,76 @@
 """Webhooks that are due. The statement that ends a job makes its webhook due, so none can be missed."""
 
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
 from sqlalchemy import text
 
 from stoker_schemas.codec import dumps, storable
+from stoker_store.jobs.large_values import LargeValues, without_large_values
 from stoker_store.jobs.rows import COLUMNS, JobRow
 from stoker_store.postgres.database import Database
 
+DELETED = "deleted:"
+"""Put before the tenant of a job that is deleted while its webhook is pending. No tenant has such a name, so nobody
+sees the job any more, and it is purged once the webhook is done."""
+
+
+def _owner(table: str) -> str:
+    return f"replace({table}.tenant, '{DELETED}', '')"
+
+
+# Each tenant's line is found by one step through the index, so the length of another's costs it nothing.
 _TAKE = text(f"""
+    WITH RECURSIVE waiting AS (
+        SELECT min(tenant) AS tenant FROM jobs WHERE webhook_due_at IS NOT NULL
+        UNION ALL
+        SELECT (SELECT min(tenant) FROM jobs WHERE webhook_due_at IS NOT NULL AND tenant > waiting.tenant)
+        FROM waiting WHERE tenant IS NOT NULL
+    )
     UPDATE jobs SET webhook_due_at = now() + make_interval(secs => :seconds),
         webhook = webhook || jsonb_build_object('attempts', (webhook ->> 'attempts')::int + 1)
     WHERE id = ANY(ARRAY(
-        SELECT id FROM jobs WHERE webhook_due_at <= now() AND tenant <> ALL(CAST(:busy AS text[]))
-        ORDER BY webhook_due_at LIMIT :limit FOR UPDATE SKIP LOCKED))
-    RETURNING {COLUMNS}
+        SELECT due.id FROM waiting, LATERAL (
+            SELECT id FROM jobs
+            WHERE tenant = waiting.tenant AND webhook_due_at <= now() AND id <> ALL(CAST(:under_way AS text[]))
+            ORDER BY webhook_due_at LIMIT coalesce((CAST(:room AS jsonb) ->> {_owner("waiting")})::int, :usual_room)
+            FOR UPDATE SKIP LOCKED
+        ) AS due))
+    RETURNING id, {_owner("jobs")}, webhook ->> 'url', (webhook ->> 'attempts')::int
 """)
+_JOB = text(without_large_values(f"(SELECT {COLUMNS} FROM jobs WHERE id = :id)"))
 _RECORD = text("""
     UPDATE jobs SET webhook = webhook || CAST(:outcome AS jsonb), webhook_due_at = now() + make_interval(secs => :retry)
     WHERE id = :id AND webhook_due_at IS NOT NULL
 """)
 
 
-class Deliveries:
-    def __init__(self, database: Database) -> None:
-        self._fetch = database.fetch
+class Delivery(NamedTuple):
+    job_id: str
+    tenant: str
+    url: str
+    attempts: int
+    """This one included."""
 
-    async def take(self, limit: int, seconds: float, busy_tenants: list[str]) -> list[JobRow]:
-        """Each comes due again after `seconds`, in case this replica dies."""
-        return [JobRow(*row) for row in await self._fetch(_TAKE, limit=limit, seconds=seconds, busy=busy_tenants)]
+
+class Deliveries:
+    def __init__(self, database: Database, large_values: LargeValues) -> None:
+        self._fetch = database.fetch
+        self.load = large_values.load
+
+    async def take(
+        self, room: Mapping[str, int], usual_room: int, under_way: Collection[str], seconds: float
+    ) -> list[Delivery]:
+        """Each tenant's oldest, as many as its room. They are due again after `seconds`, in case this replica dies."""
+        found = await self._fetch(
+            _TAKE, room=dumps(room), usual_room=usual_room, under_way=list(under_way), seconds=seconds
+        )
+        return [Delivery(*row) for row in found]
+
+    async def job(self, job_id: str) -> JobRow | None:
+        """Without its large values, which `load` adds."""
+        found = await self._fetch(_JOB, id=job_id)
+        return JobRow(*found[0]) if found else None
 
     async def record(self, job_id: str, error: str | None, retry_seconds: float | None) -> None:
         status = "delivered" if error is None else "failed" if retry_seconds is None else "pending"

@@ -265,6 +265,19 @@ batch_refusals = Table(
     _required("error", JSON),
 )
 
+# The jobs of TGI and OpenAI calls that were cut off, and whose clients may try again.
+parked_calls = Table(
+    "parked_calls",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    # Of the request. Null once its jobs are being cancelled.
+    Column("digest", Text),
+    _required("job_ids", ARRAY(Text)),
+    _required("expires_at", _Time),
+    Index("parked_calls_by_digest", "digest", "id"),
+    Index("parked_calls_expiry", "expires_at"),
+)
+
 replicas = Table(
     "replicas",
     metadata,

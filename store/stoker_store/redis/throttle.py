@@ -2,10 +2,18 @@
 
 import math
 import time
+from typing import Literal
 
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.redis.connection import RedisConnection, RedisDown
+
+Allowance = Literal["requests", "bulk cancels", "cancels", "subscriptions", "downloads"]
+"""Each is counted by itself, so using one up leaves the others."""
+
+# A program makes several of these for each job that it submits, and many at once when it reconnects or opens a page.
+_FREQUENT = ("cancels", "subscriptions", "downloads")
+_FREQUENT_FACTOR, FREQUENT_BURST = 10, 1024
 
 # The key holds the time by which the requests so far are paid off. ARGV: microseconds for each, and for a burst.
 _WAIT = """
@@ -23,18 +31,20 @@ class Throttle:
         self._connection, self._settings, self._wait = connection, settings, connection.redis.register_script(_WAIT)
         self._paid_off_at: dict[str, float] = {}
 
-    async def admit(self, tenant: str) -> None:
+    async def admit(self, tenant: str, allowance: Allowance = "requests") -> None:
         if (rate := self._settings.tenant(tenant).requests_per_second) is None:
             return
-        each, burst = 1 / rate, max(1, 1 / rate)
-        key, spans = f"{self._connection.prefix}:rate:{tenant}", [math.ceil(1e6 * each), math.ceil(1e6 * burst)]
+        rate, at_once = (rate * _FREQUENT_FACTOR, FREQUENT_BURST) if allowance in _FREQUENT else (rate, 1)
+        each, burst = 1 / rate, max(1, at_once / rate)
+        key = f"{self._connection.prefix}:rate:{tenant}" + ("" if allowance == "requests" else f":{allowance}")
+        spans = [math.ceil(1e6 * each), math.ceil(1e6 * burst)]
         try:
             wait = await self._connection.write(lambda: self._wait([key], spans)) / 1e6
         except RedisDown:
             now = time.monotonic()
-            owed = max(0, self._paid_off_at.get(tenant, 0) - now) + each
+            owed = max(0, self._paid_off_at.get(key, 0) - now) + each
             if (wait := owed - burst) <= 0:
-                self._paid_off_at[tenant] = now + owed
+                self._paid_off_at[key] = now + owed
         if wait > 0:
-            message = f"This tenant may make {rate:g} requests a second (tenants.{tenant}.requests_per_second)."
+            message = f"This tenant may make {rate:g} {allowance} a second (tenants.{tenant}.requests_per_second)."
             raise Failure(Code.RATE_LIMITED, message, retry_after=math.ceil(wait))

@@ -14,6 +14,7 @@ from stoker_store.jobs.rows import JobRow
 
 _SEGMENT = ("start", "end", "avg_logprob", "compression_ratio", "no_speech_prob", "temperature")
 _FRAMES_A_SECOND = 100
+_TEXT_TYPES = {"text": MEDIA_TYPES["txt"], "srt": MEDIA_TYPES["srt"], "vtt": MEDIA_TYPES["vtt"]}
 
 
 class Audio(OpenAiCall):
@@ -22,6 +23,7 @@ class Audio(OpenAiCall):
 
     def __init__(self, request: AudioRequest, file_id: str, task: str) -> None:
         self.stream, self._format, self._task = request.stream, request.response_format, task
+        self.text_type = _TEXT_TYPES.get(self._format)
         by_word = "word" in request.timestamp_granularities
         if by_word and self._format in ("json", "text"):
             raise refused("timestamp_granularities", "Word times need response_format verbose_json, srt or vtt.")
@@ -36,13 +38,12 @@ class Audio(OpenAiCall):
         options |= {"word_timestamps": by_word or None, "temperature": request.temperature or None}
         self.requests = [self.job_for(request, "whisper", options)]
 
-    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | tuple[str, str]:
+    async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | str:
         result, format = jobs[0]["result"], self._format
         if format == "text":
-            return result["text"] + "\n", MEDIA_TYPES["txt"]
+            return f"{result['text']}\n"
         if format == "srt" or format == "vtt":
-            text = await asyncio.to_thread(lambda: render(WhisperResult.model_validate(result), format))
-            return text, MEDIA_TYPES[format]
+            return await asyncio.to_thread(lambda: render(WhisperResult.model_validate(result), format))
         answer = {"text": result["text"], "usage": {"type": "duration", "seconds": result["duration"]}}
         if format == "json":
             return answer

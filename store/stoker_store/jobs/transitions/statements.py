@@ -7,6 +7,7 @@ Statements that wait for several rows lock them in id order, so that they cannot
 from sqlalchemy import text
 
 from stoker_store.jobs import order
+from stoker_store.jobs.deliveries import DELETED
 from stoker_store.jobs.rows import COLUMNS
 
 
@@ -276,10 +277,20 @@ ABANDON = text(f"""
     RETURNING {COLUMNS}
 """)
 
-DELETE = text("""
-    DELETE FROM jobs WHERE id = :id AND finished_at IS NOT NULL
-        AND NOT EXISTS (SELECT FROM batches WHERE batches.id = jobs.batch_id AND batches.finished_at IS NULL)
-    RETURNING id
+# A job whose webhook is pending is hidden at once, and left for PURGE to erase once the webhook is done.
+DELETE = text(f"""
+    WITH held AS (
+        SELECT id, webhook_due_at IS NOT NULL AS pending FROM jobs
+        WHERE id = :id AND finished_at IS NOT NULL AND NOT starts_with(tenant, '{DELETED}')
+            AND NOT EXISTS (SELECT FROM batches WHERE batches.id = jobs.batch_id AND batches.finished_at IS NULL)
+        FOR UPDATE
+    ), hidden AS (
+        UPDATE jobs SET tenant = '{DELETED}' || tenant, idempotency_key = NULL, batch_id = NULL, retained_until = now()
+        WHERE id = (SELECT id FROM held WHERE pending)
+    ), erased AS (
+        DELETE FROM jobs WHERE id = (SELECT id FROM held WHERE NOT pending)
+    )
+    SELECT id FROM held
 """)
 
 PURGE = text("""
