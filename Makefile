@@ -10,7 +10,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform
 # Every test starts processes, which would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up test test-fast gpu-check deploy-check lint install browser reference requirements
+.PHONY: pgbouncer demo up test test-fast gpu-check deploy-check lint install browser reference requirements
 
 demo: install
 	$(BIN)/python -m examples.demo
@@ -18,7 +18,7 @@ demo: install
 up: install
 	$(BIN)/stoker up
 
-test: lint browser
+test: lint browser pgbouncer
 	$(PYTEST)
 
 test-fast: install
@@ -46,6 +46,13 @@ browser: install
 		|| { [ "$$(id -u)" = 0 ] && grep -qs ^ID=debian /etc/os-release && apt-get update -qq \
 			&& DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends chromium; } \
 		|| $(BIN)/playwright install --only-shell chromium
+
+# For the pooler's tests: the machine's PgBouncer, or else Debian's as root.
+pgbouncer:
+	@PATH="$$PATH:/usr/sbin" command -v pgbouncer \
+		|| { [ "$$(id -u)" = 0 ] && grep -qs ^ID=debian /etc/os-release && apt-get update -qq \
+			&& DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends pgbouncer; } \
+		|| { echo "The tests need PgBouncer. Install the package pgbouncer."; exit 1; }
 
 # Rewrites what is generated: the reference page, the SDK's types and its blocking client.
 reference: install

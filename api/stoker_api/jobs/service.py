@@ -52,9 +52,8 @@ class JobService:
         if not (match.status or match.kind or match.model):
             # Or a batch would only submit its next lines.
             await self._store.batches.request_cancel(tenant, match.group)
-        # "~" sorts after every id.
-        count, before = 0, "~"
-        while ids := await self._store.queries.cancellable(tenant, match, before, _BATCH):
+        count, before = 0, None
+        while ids := await self._store.queries.listings.cancellable(tenant, match, before, _BATCH):
             count += len(await self.cancel_all(ids))
             before = ids[-1]
         return count

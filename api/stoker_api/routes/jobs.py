@@ -1,15 +1,14 @@
 """Submit, poll, list, cancel, retry and delete."""
 
-import asyncio
-import itertools
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Body, Header, Query, Response
 
 from stoker_api.auth.dependencies import Canceller, KeyHolder, Reader
-from stoker_api.http.bodies import JsonRoute, json_response
+from stoker_api.http.bodies import JsonRoute
 from stoker_api.http.errors import documented
+from stoker_api.jobs.pages import encode_page
 from stoker_api.jobs.service import JobService
 from stoker_api.jobs.submit import Sender
 from stoker_api.models.catalog import Catalog
@@ -54,22 +53,17 @@ async def submit_job(
 async def list_jobs(
     caller: Reader, jobs: JobsDep, queries: QueriesDep, catalogs: CatalogsDep, query: Annotated[JobQuery, Query()]
 ) -> Response:
-    """Jobs that match every given filter, a page at a time."""
+    """Jobs that match every given filter, a page at a time. A page of large jobs has fewer than `limit`."""
     query = _canonical(catalogs.of(caller.tenant), query)
-    after = query.after
+    tenant, listings, after = caller.tenant, queries.listings, query.after
     if query.order == "finished":
-        start = await _finish_number(jobs, caller.tenant, after)
-        rows = await queries.finished(caller.tenant, query, start, query.limit + 1)
-        after = f"end_{rows[: query.limit][-1].finish_number if rows else start}"
-    elif after is None or is_id("job", after):
-        rows = await queries.newest(caller.tenant, query, after, query.limit + 1)
-        after = rows[query.limit - 1].id if len(rows) > query.limit else None
-    else:
+        start = await _finish_number(jobs, tenant, after)
+        page = await encode_page(await listings.finished(tenant, query, start), tenant, query, listings, jobs)
+        return _json(page.to_json(f"end_{page.last.finish_number if page.last else start}"))
+    if after is not None and not is_id("job", after):
         raise Failure(Code.INVALID_INPUT, f"after: Must be a job's id (got {quoted(after)}).", "after")
-    page = await asyncio.gather(*map(jobs.to_json, rows[: query.limit]))
-    if query.brief:
-        page = [job | {"result": None, "input": _shortened(job["input"])} for job in page]
-    return json_response({"data": page, "has_more": len(rows) > query.limit, "next": after})
+    page = await encode_page(await listings.newest(tenant, query, after), tenant, query, listings, jobs)
+    return _json(page.to_json(page.last.id if page.last and page.has_more else None))
 
 
 @router.post("/jobs/cancel", responses=documented(413))
@@ -121,16 +115,8 @@ async def delete_job(caller: KeyHolder, jobs: JobsDep, job_id: str) -> Deleted:
 @router.get("/groups/{name:path}", responses=documented(404))
 async def get_group(caller: KeyHolder, queries: QueriesDep, name: Label) -> Group:
     """How many of a group's jobs have each status. All are 0 for a name that no job has."""
-    counts = await queries.group_counts(caller.tenant, name)
+    counts = await queries.listings.group_counts(caller.tenant, name)
     return Group(name=name, total=sum(counts.values()), counts=dict.fromkeys(Status, 0) | counts)
-
-
-def _shortened(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _shortened(inner) for name, inner in itertools.islice(value.items(), 32)}
-    if isinstance(value, list):
-        return list(map(_shortened, value if len(value) <= 4 else [*value[:3], value[-1]]))
-    return value[:200] if isinstance(value, str) else value
 
 
 def _wait(prefer: str | None) -> float:

@@ -6,21 +6,25 @@ There are no open transactions: a frozen process can then hold no lock.
 import asyncio
 import contextlib
 import os
+import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote, urlsplit
+from weakref import WeakValueDictionary
 
 from psycopg import errors
 from sqlalchemy import URL, Executable, event, exc, make_url
 from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from stoker_schemas.codec import dumps, loads
 from stoker_schemas.errors import Code, Failure
+from stoker_store.postgres.sessions import Session
 
-# A queue's size swings faster than its statistics, and a plan made for an empty table must still use the indexes.
-_SESSION = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET timezone = 'UTC'"
-# Planning a claim takes longer than running it, and no parameter would change its plan.
-_SESSION += "; SET plan_cache_mode = force_generic_plan"
+_HOST_LIST = re.compile(r"[^:]+://(?:[^:/]*(?::[^@]*)?@)?(?P<hosts>[^/?@]*,[^/?@]*)(?=[/?]|$)")
+# Keepalives stop a firewall from forgetting an idle connection, and close one whose server has vanished.
+_DEFAULTS = {"application_name": "stoker", "keepalives_idle": "30", "keepalives_interval": "5", "keepalives_count": "3"}
 
 
 class DatabaseUnavailable(Failure):
@@ -30,13 +34,25 @@ class DatabaseUnavailable(Failure):
         super().__init__(code, message)
 
 
-def driver_url(url: str) -> URL:
-    return make_url(url).set(drivername="postgresql+psycopg")
+def driver_url(url: str, connect_timeout: int = 2) -> URL:
+    """The URL's own parameters come before the defaults."""
+    defaults = _DEFAULTS | {"connect_timeout": str(connect_timeout)}
+    if several := _HOST_LIST.match(url):
+        # SQLAlchemy takes several hosts only as parameters.
+        servers = [urlsplit(f"//{server}") for server in several["hosts"].split(",")]
+        defaults["host"] = ",".join(unquote(server.hostname or "") for server in servers)
+        defaults["port"] = ",".join(str(server.port or 5432) for server in servers)
+        defaults["target_session_attrs"] = "read-write"
+        url = url[: several.start("hosts")] + url[several.end("hosts") :]
+    parsed = make_url(url)
+    return parsed.set(drivername="postgresql+psycopg", query=defaults | dict(parsed.query))
 
 
 class Database:
     def __init__(self, url: str, connections: int = 8, timeout: float = 4) -> None:
         self.timeout = timeout
+        self.pooled: bool | None = None
+        """Whether a pooler stands before Postgres, so that no session state lasts. None until it has connected."""
         self._engine = create_async_engine(
             driver_url(url),
             isolation_level="AUTOCOMMIT",
@@ -49,16 +65,25 @@ class Database:
             hide_parameters=True,
             json_serializer=dumps,
             json_deserializer=loads,
-            connect_args={"connect_timeout": 2, "application_name": "stoker"},
+            connect_args={"autocommit": True},
         )
-        event.listen(self._engine.sync_engine, "connect", _prepare_session)
+        # Before SQLAlchemy's own first statements, which have no time limit.
+        event.listen(self._engine.sync_engine, "connect", self._start_session, insert=True)
+        event.listen(self._engine.sync_engine, "checkout", _replace_if_closed)
         self._running: set[asyncio.Task[Any]] = set()
+        self._all_readers = asyncio.Semaphore(max(1, connections // 2))
+        self._per_reader = max(1, connections // 4)
+        self._readers: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def fetch(
-        self, statement: Executable, /, *, timeout: float | None = None, **parameters: Any
+        self, statement: Executable, /, *, timeout: float | None = None, reader: str | None = None, **parameters: Any
     ) -> Sequence[Any]:
-        # Cancelling a query costs its connection, so a caller that leaves lets it run out.
-        task = asyncio.create_task(self._fetch(statement, parameters, timeout or self.timeout))
+        """`reader` is the tenant that asked for a listing. Those get half of the connections, and each a quarter."""
+        async with contextlib.AsyncExitStack() as turn:
+            if reader is not None:
+                await self._await_turn(reader, turn)
+            # Cancelling a query costs its connection, so a caller that leaves lets it run out.
+            task = asyncio.create_task(self._fetch(statement, parameters, timeout or self.timeout, turn.pop_all()))
         self._running.add(task)
         task.add_done_callback(self._forget)
         return await asyncio.shield(task)
@@ -72,36 +97,66 @@ class Database:
         if not task.cancelled():
             task.exception()
 
-    async def _fetch(self, statement: Executable, parameters: dict[str, Any], timeout: float) -> Sequence[Any]:
+    async def _await_turn(self, reader: str, turn: contextlib.AsyncExitStack) -> None:
+        own = self._readers.setdefault(reader, asyncio.Semaphore(self._per_reader))
         try:
-            async with self._engine.connect() as connection:
-                driver: Any = (await connection.get_raw_connection()).driver_connection
-                timer = asyncio.get_running_loop().call_later(timeout, _shut_down_socket, driver)
+            async with asyncio.timeout(self.timeout):
+                await turn.enter_async_context(own)
+                await turn.enter_async_context(self._all_readers)
+        except TimeoutError:
+            raise DatabaseUnavailable("Postgres is unavailable: too many listings are waiting for it.") from None
+
+    def _start_session(self, connection: Any, entry: ConnectionPoolEntry) -> None:
+        session = entry.info["session"] = Session(connection.driver_connection)
+        with _time_limit(connection.driver_connection, self.timeout):
+            connection.run_async(lambda _: session.start(self.timeout))
+        self.pooled = session.pooled
+
+    async def _fetch(
+        self, statement: Executable, parameters: dict[str, Any], timeout: float, turn: contextlib.AsyncExitStack
+    ) -> Sequence[Any]:
+        try:
+            async with turn, self._engine.connect() as connection:
+                raw = await connection.get_raw_connection()
                 try:
-                    result = await connection.execute(statement, parameters)
+                    with _time_limit(raw.driver_connection, timeout):
+                        await raw.info["session"].limit_time(timeout)
+                        result = await connection.execute(statement, parameters)
+                except errors.OperationalError as error:
+                    await connection.invalidate()
+                    raise exc.OperationalError(None, None, error) from error
                 except exc.InternalError as error:
                     if not isinstance(error.orig, errors.ReadOnlySqlTransaction):
                         raise
                     # After a failover this connection leads to a standby, and a new one may not.
                     await connection.invalidate()
                     raise DatabaseUnavailable("Postgres is unavailable: it is read-only.") from error
-                finally:
-                    timer.cancel()
                 return result.all() if result.returns_rows else ()
         except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", None) or "no connection came free").partition("\n")[0]
             raise DatabaseUnavailable(f"Postgres is unavailable: {cause}") from error
         except exc.ProgrammingError as error:
-            if isinstance(error.orig, errors.UndefinedTable | errors.UndefinedColumn):
+            if isinstance(error.orig, errors.UndefinedTable | errors.UndefinedColumn | errors.UndefinedFunction):
                 message = "The database's schema is older than this release. Run `stoker migrate`."
                 raise DatabaseUnavailable(message, Code.SCHEMA_OUTDATED) from error
+            if isinstance(error.orig, errors.InsufficientPrivilege):
+                cause = str(error.orig).partition("\n")[0]
+                raise DatabaseUnavailable(f"The role in database_url lacks a right: {cause}.") from error
             raise
 
 
-def _prepare_session(connection: Any, _: object) -> None:
-    cursor = connection.cursor()
-    cursor.execute(_SESSION)
-    cursor.close()
+def _replace_if_closed(_connection: object, entry: ConnectionPoolEntry, _proxy: object) -> None:
+    if entry.info["session"].was_closed():
+        raise exc.DisconnectionError
+
+
+@contextlib.contextmanager
+def _time_limit(driver: Any, seconds: float) -> Iterator[None]:
+    timer = asyncio.get_running_loop().call_later(seconds, _shut_down_socket, driver)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _shut_down_socket(driver: Any) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     DateTime,
     Double,
     ForeignKey,
+    Identity,
     Index,
     Integer,
     MetaData,
@@ -22,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 6
+SCHEMA_REVISION = 8
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -125,10 +126,41 @@ jobs = Table(
     _partial("jobs_deadlines", "deadline_at", where="status = 'queued' AND deadline_at IS NOT NULL"),
     _partial("jobs_finished", "finish_number", where="finish_number IS NOT NULL"),
     _partial("jobs_retention", "retained_until", where="retained_until IS NOT NULL AND batch_id IS NULL"),
-    _partial("jobs_of_batch", "batch_id", "status", where="batch_id IS NOT NULL"),
-    _partial("jobs_groups", "tenant", "group_name", "id", where="group_name IS NOT NULL"),
+    _partial("jobs_by_batch", "batch_id", "status", "finish_number", where="batch_id IS NOT NULL"),
+    _partial("jobs_webhooks_by_tenant", "tenant", "webhook_due_at", where="webhook_due_at IS NOT NULL"),
     _partial("jobs_idempotency", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
-    Index("jobs_by_status", "tenant", "status", "id"),
+    Index("jobs_newest", "tenant", "status", "kind", "model", "id"),
+    _partial(
+        "jobs_newest_in_group", "tenant", "group_name", "status", "kind", "model", "id", where="group_name IS NOT NULL"
+    ),
+    _partial("jobs_ended", "tenant", "status", "kind", "model", "finish_number", where="finish_number IS NOT NULL"),
+    _partial(
+        "jobs_ended_in_group",
+        *("tenant", "group_name", "status", "kind", "model", "finish_number"),
+        where="group_name IS NOT NULL AND finish_number IS NOT NULL",
+    ),
+)
+
+# Triggers on `jobs` write these two. Migration 7 explains them.
+queue_heads = Table(
+    "queue_heads",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("priority", SmallInteger, primary_key=True),
+    Column("tenant", Text, primary_key=True),
+    Column("part", BigInteger, Identity(), primary_key=True),
+    Column("created_at", _Time),
+    Column("job_id", _Id),
+)
+
+group_counts = Table(
+    "group_counts",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("group_name", Text, primary_key=True),
+    Column("status", Text, primary_key=True),
+    Column("part", BigInteger, Identity(), primary_key=True),
+    _required("jobs", BigInteger),
 )
 
 workers = Table(

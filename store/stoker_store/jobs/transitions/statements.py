@@ -52,31 +52,12 @@ SUBMIT = text(f"""
     TABLE stored
 """)
 
+# A function of migration 7, since it takes several steps to lock no job but those that it takes.
 CLAIM = text(f"""
-    WITH RECURSIVE {order.eligible(":count", locking=True)}, suspected AS (
-        SELECT {order.HEAD} FROM jobs
-        WHERE {order.CLAIMABLE} AND suspect AND tenant = ANY(ARRAY(SELECT tenant FROM eligible WHERE room > 0))
-        {order.BY_AGE} LIMIT :suspects FOR UPDATE SKIP LOCKED
-    ), heads AS (
-        {order.heads(f"{order.CLAIMABLE} AND NOT suspect", "FOR UPDATE SKIP LOCKED")} UNION ALL TABLE suspected
-    ), {order.IN_TURN}, best AS (
-        SELECT in_turn.* FROM in_turn JOIN eligible USING (tenant) WHERE nth <= room {order.BY_TURN} LIMIT :count
-    ), charges AS (
-        SELECT priority, tenant, min(turn) AS first, max(turn) AS last, sum(cost_left) AS cost FROM best GROUP BY 1, 2
-    ), charged AS (
-        INSERT INTO turns SELECT :model, priority, tenant, last, first + cost FROM charges ORDER BY priority, tenant
-        ON CONFLICT (model, priority, tenant) DO UPDATE SET (last_turn, next_turn) = (
-            SELECT greatest(turns.last_turn, last), greatest(turns.next_turn, first) + cost FROM charges
-            WHERE (charges.priority, charges.tenant) = (turns.priority, turns.tenant))
-    )
-    UPDATE jobs SET status = 'running', epoch = epoch + 1, worker = CAST(:worker AS text),
-        lease_expires_at = {_after(":lease")}, started_at = coalesce(started_at, now()),
-        model_revision = coalesce(model_revision, :revision),
-        attempts = attempts || jsonb_build_object(
-            'attempt', jsonb_array_length(attempts) + 1, 'worker', CAST(:worker AS text), 'started_at', now(),
-            'ended_at', NULL, 'reason', NULL, 'error', NULL)
-    WHERE id = ANY(ARRAY(SELECT id FROM best))
-    RETURNING {COLUMNS}, extract(epoch FROM deadline_at - now())::float8
+    SELECT {COLUMNS}, extract(epoch FROM deadline_at - now())::float8 AS seconds_left FROM claim_jobs(
+        :model, :worker, :revision, CAST(:count AS int), CAST(:suspects AS int),
+        CAST(:understood AS text[]), CAST(:max_running AS jsonb), CAST(:lease AS float8)
+    ) AS jobs
 """)
 
 RENEW = text(f"""
@@ -197,7 +178,7 @@ PREEMPT = text(f"""
         WHERE model = :model AND status = 'running' AND worker IN (SELECT id FROM serving)
     ), capacity AS (
         SELECT coalesce(sum(slots), 0)::int AS slots FROM serving
-    ), {order.eligible("(TABLE capacity)")}, urgent AS (
+    ), {order.eligible("(TABLE capacity)", order.URGENT)}, urgent AS (
         SELECT priority, row_number() OVER (ORDER BY priority DESC)
             - ((TABLE capacity) - (SELECT count(*) FROM running WHERE NOT leaving)) AS nth
         FROM ({order.heads(f"{order.CLAIMABLE} AND NOT suspect AND priority > :lowest")}) AS heads
