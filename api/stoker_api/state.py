@@ -25,6 +25,7 @@ from stoker_api.models.metrics import Metrics
 from stoker_api.models.tenant_catalogs import TenantCatalogs
 from stoker_api.streaming.follower import Follower, FollowerFactory
 from stoker_api.streaming.hub import Hub
+from stoker_api.streaming.large_entries import LargeEntries
 from stoker_api.streaming.long_poll import LongPoll
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_api.streaming.status_feed import StatusFeed
@@ -74,7 +75,13 @@ class AppState:
             limits=settings.limits,
         )
         self.follow: FollowerFactory = partial(
-            Follower, hub=self._hub, jobs=self.jobs, events=store.events, positions=positions, signer=self.signer
+            Follower,
+            hub=self._hub,
+            outlines=store.outlines,
+            large_entries=LargeEntries(store, self.signer),
+            events=store.events,
+            positions=positions,
+            signer=self.signer,
         )
         self.new_session: SessionFactory = partial(
             SocketSession,
@@ -109,6 +116,7 @@ class AppState:
             health=self.health,
             fleet_view=self.fleet_view,
             fleet=store.fleet,
+            files=store.files,
             redis=store.redis,
             sockets=self.sockets,
         )

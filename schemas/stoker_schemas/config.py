@@ -103,6 +103,8 @@ class Settings(Closed):
     """What `stoker up` may use on each card, or of RAM if there is none. The default is 95% of a card."""
     share_gpus: bool = False
     """Workers that are started one by one, as under Compose, divide the machine's cards as `stoker up` would."""
+    fast_starts: bool = True
+    """Fork workers and engines from a process that has already imported their libraries. That process holds RAM."""
     limits: Limits = Limits()
     models: dict[Name, ModelConfig] = Field(default_factory=dict)
     tenants: dict[Name, TenantConfig] = Field(default_factory=dict)

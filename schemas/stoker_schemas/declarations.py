@@ -64,6 +64,8 @@ class TaskSpec:
     """As `module:Class`, so that a process imports only the engine that it needs."""
     estimate: str | None = None
     """The function that works out its memory from a checkpoint, as `module:name`. None if it has no checkpoint."""
+    preload: str | None = None
+    """The function that says what a warm process imports for it, as `module:name`."""
     uses_vllm: bool = False
     """Otherwise the model runs in the worker's own process."""
     settings: tuple[str, ...] = ()

@@ -71,6 +71,7 @@ TASK = TaskSpec(
     name="embed",
     runner="stoker_workers.embed.runner:EmbedRunner",
     estimate="stoker_workers.embed.estimate:estimate",
+    preload="stoker_workers.text.preload:preload",
     uses_vllm=True,
     has_tokenizer=True,
 )

@@ -248,6 +248,7 @@ TASK = TaskSpec(
     name="image",
     runner="stoker_workers.image.runner:ImageRunner",
     estimate="stoker_workers.image.estimate:estimate",
+    preload="stoker_workers.image.preload:preload",
     settings=("adapters",),
     # It draws one picture at a time.
     slots=1,

@@ -221,6 +221,7 @@ TASK = TaskSpec(
     name="text",
     runner="stoker_workers.text.runner:TextRunner",
     estimate="stoker_workers.text.estimate:estimate",
+    preload="stoker_workers.text.preload:preload",
     uses_vllm=True,
     settings=(
         "adapters",

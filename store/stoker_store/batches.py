@@ -218,7 +218,7 @@ class Batches:
 
     async def count_ended(self, batch: BatchRow) -> bool:
         """Add the jobs that have ended since the last count to its totals. Returns whether any has not ended."""
-        since = {"id": batch.id, "counted_to": batch.counted_to}
+        since: Json = {"id": batch.id, "counted_to": batch.counted_to}
         [(unfinished, horizon)] = await self._fetch(_PROGRESS, **since)
         if horizon:
             [(succeeded, failed)] = await self._fetch(_COUNT_ENDED, horizon=horizon, **since)

@@ -11,6 +11,8 @@ from stoker_store.batches import Batches
 from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
 from stoker_store.jobs.deliveries import Deliveries
+from stoker_store.jobs.large_events import LargeEvents
+from stoker_store.jobs.outlines import Outlines
 from stoker_store.jobs.parked_calls import ParkedCalls
 from stoker_store.jobs.queries import Queries
 from stoker_store.jobs.rows import JobRow
@@ -40,6 +42,8 @@ class Store:
         self.database = Database(required_url(settings, "database_url"), connections or settings.api_connections)
         self.transitions = Transitions(self.database, settings)
         self.queries = Queries(self.database, settings)
+        self.outlines = Outlines(self.database)
+        self.large_events = LargeEvents(self.database)
         self.fleet = Fleet(self.database)
         self.files = Files(self.database, settings)
         self.batches = Batches(self.database, settings)
@@ -48,7 +52,7 @@ class Store:
         self.parked_calls = ParkedCalls(self.database)
         self.tracer = Tracer()
         self.redis = RedisConnection(redis_url, settings.redis_prefix)
-        self.events = EventLog(self.redis, settings.replay_seconds)
+        self.events = EventLog(self.redis, self.outlines, self.large_events, settings.replay_seconds)
         self.tickets = Tickets(redis_url, self.redis)
 
     async def announce(self, rows: Sequence[JobRow]) -> None:

@@ -37,7 +37,8 @@ class Retries:
                 await asyncio.sleep(pause)
                 ids = await self._parked.take(digest)
         try:
-            return list(await asyncio.gather(*(self._jobs.find(caller.tenant, job_id) for job_id in ids)))
+            rows = await asyncio.gather(*(self._jobs.find(caller.tenant, job_id) for job_id in ids))
+            return [await self._jobs.load(row) for row in rows]
         except Failure as failure:
             self._jobs.cancel_in_background(ids)
             if failure.code is Code.JOB_NOT_FOUND:

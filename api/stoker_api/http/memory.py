@@ -16,6 +16,8 @@ from stoker_schemas.errors import Code, Failure
 
 SMALL_BYTES = 2**18
 """Up to this size, work takes about a millisecond, and does not wait behind its tenant's large requests."""
+COPIES_WHILE_LOADING = 4
+"""Of a stored value that is being sent: the bytes from Postgres, the parsed values, and the encoded answer."""
 
 _MAX_WAIT_SECONDS = 30
 # Each waiting connection has a read buffer of its own.

@@ -5,14 +5,12 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stoker_api.http.memory import current_hold
+from stoker_api.http.memory import COPIES_WHILE_LOADING, current_hold
 from stoker_api.jobs.service import JobService
 from stoker_schemas.codec import dumps
 from stoker_schemas.requests import JobQuery
 from stoker_store.jobs.listings import Entry, Listings, Page
 
-# Parsed JSON takes several times the bytes of its text.
-_MEMORY_PER_BYTE = 4
 # Other requests get the event loop between two reads.
 _BYTES_PER_READ = 2**20
 
@@ -31,7 +29,7 @@ async def encode_page(page: Page, tenant: str, query: JobQuery, listings: Listin
     encoded: list[str] = []
     size, last, hold = 0, None, current_hold()
     for entries in _reads(page.entries):
-        memory = _MEMORY_PER_BYTE * sum(entry.size for entry in entries)
+        memory = COPIES_WHILE_LOADING * sum(entry.size for entry in entries)
         await hold.reserve(memory)
         for job in await asyncio.gather(*map(jobs.to_json, await listings.rows(tenant, query, entries))):
             encoded.append(dumps(job | {"result": None, "input": _shortened(job["input"])} if query.brief else job))

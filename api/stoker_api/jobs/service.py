@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 from functools import partial
 
 from stoker_api.auth.signed_urls import UrlSigner
+from stoker_api.http.memory import COPIES_WHILE_LOADING, current_hold
 from stoker_api.jobs.queue_position import QueuePositions
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json
@@ -13,7 +15,6 @@ from stoker_schemas.jobs import Status
 from stoker_schemas.requests import JobFilter
 from stoker_store.jobs.rows import JobRow, is_id
 from stoker_store.postgres.database import DatabaseUnavailable
-from stoker_store.postgres.grouping import Grouper
 from stoker_store.runtime.loops import Tasks, until_stored
 from stoker_store.store import Store
 
@@ -27,13 +28,23 @@ class JobService:
         self._signer = signer
         self._tasks = tasks
         self._background_cancels: set[asyncio.Task[object]] = set()
-        self._get = Grouper(store.queries.get)
 
     async def find(self, tenant: str, job_id: str) -> JobRow:
-        row = await self._get(job_id) if is_id("job", job_id) else None
+        """It may lack its large values, which `load` adds."""
+        row = await self._store.outlines.get(job_id) if is_id("job", job_id) else None
         if row is None or row.tenant != tenant:
-            raise Failure(Code.JOB_NOT_FOUND, f"There is no job {quoted(job_id)}.")
-        return row
+            raise _not_found(job_id)
+        # Callers that ask together are given one row, and events are folded into a running job's.
+        return row.copy() if row.status == Status.RUNNING else replace(row)
+
+    async def load(self, row: JobRow) -> JobRow:
+        """With its large values, once the tenant has the memory for them."""
+        if row.whole:
+            return row
+        await current_hold().reserve(COPIES_WHILE_LOADING * await self._store.outlines.size(row.id))
+        if loaded := await self._store.transitions.large_values.load(row):
+            return loaded
+        raise _not_found(row.id)
 
     async def find_ended(self, tenant: str, job_id: str, to_be: str) -> JobRow:
         row = await self.find(tenant, job_id)
@@ -99,3 +110,7 @@ class JobService:
             with contextlib.suppress(DatabaseUnavailable):
                 return self._signer.job(row.to_json(await self._positions.of(row)))
         return self._signer.job(row.to_json())
+
+
+def _not_found(job_id: str) -> Failure:
+    return Failure(Code.JOB_NOT_FOUND, f"There is no job {quoted(job_id)}.")

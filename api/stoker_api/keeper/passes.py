@@ -129,6 +129,7 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
         ),
         _Pass(name="webhooks", has_work=lambda work: work.webhooks_due, run=lambda _: webhooks.deliver_due()),
         _Pass(name="retention", run=lambda _: retention.run(), interval=12 * tick),
+        _Pass(name="room in Redis", run=lambda _: store.events.make_room(), interval=5 * tick),
         _Pass(name="forgetting", run=forget_the_dead, interval=60),
     ]
 

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stoker_api.models.fleet_view import FleetView
 from stoker_api.models.health import HealthCheck
+from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
 from stoker_store.redis.connection import RedisConnection
 
@@ -32,10 +33,18 @@ class _Collected:
 
 class Metrics:
     def __init__(
-        self, *, fleet_view: FleetView, fleet: Fleet, redis: RedisConnection, health: HealthCheck, sockets: Sized
+        self,
+        *,
+        fleet_view: FleetView,
+        fleet: Fleet,
+        files: Files,
+        redis: RedisConnection,
+        health: HealthCheck,
+        sockets: Sized,
     ) -> None:
         self._fleet_view = fleet_view
         self._fleet = fleet
+        self._files = files
         self._redis = redis
         self._health = health
         self._sockets = sockets
@@ -49,6 +58,8 @@ class Metrics:
                 for sample in family.samples:
                     into.add_sample(sample.name, sample.labels | {"model": model, "worker": worker}, sample.value)
         gauges = [*self._pool_gauges(), *self._engine_gauges(), *self._replica_gauges()]
+        meaning = "Deleted files whose bytes the file store refuses to erase."
+        gauges.append(GaugeMetricFamily("stoker_files_unerasable", meaning, await self._files.count_unerasable()))
         return generate_latest(_Collected([*gauges, *merged.values()]))
 
     def _pool_gauges(self) -> Iterator[Metric]:

@@ -19,7 +19,7 @@ _FILE = {"content": {media_type: {"schema": {"type": "string"}} for media_type i
 @router.get("/jobs/{job_id}/transcript", response_class=Response, responses={200: _FILE, **documented(404, 409)})
 async def get_transcript(caller: Reader, jobs: JobsDep, job_id: str, format: TranscriptFormat = "txt") -> Response:
     """A `whisper` job that has ended, as subtitles or text. One that was stopped gives the part that it finished."""
-    row = await jobs.find(caller.tenant, job_id)
+    row = await jobs.load(await jobs.find(caller.tenant, job_id))
     if row.kind != "whisper":
         raise Failure(Code.UNSUPPORTED, f"Only whisper jobs have a transcript, and this is a {row.kind} job.")
     if not row.ended:

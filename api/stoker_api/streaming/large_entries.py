@@ -6,12 +6,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from stoker_api.auth.signed_urls import UrlSigner
-from stoker_api.http.memory import Hold
+from stoker_api.http.memory import COPIES_WHILE_LOADING, Hold
 from stoker_store.redis.entries import Entry, snapshot_entry, status_entry
 from stoker_store.store import Store
-
-# The bytes from Postgres, the parsed values, and the encoded event.
-_COPIES_WHILE_LOADING = 4
 
 
 @dataclass(slots=True)
@@ -37,7 +34,7 @@ class LargeEntries:
         shared.users += 1
         try:
             size = await asyncio.shield(shared.size)
-            wanted = size if shared.entry else size * _COPIES_WHILE_LOADING
+            wanted = size if shared.entry else size * COPIES_WHILE_LOADING
             await hold.reserve(wanted)
             held = wanted
             shared.entry = shared.entry or asyncio.create_task(self._load(reference))

@@ -61,7 +61,7 @@ class LongPoll:
     async def retry(self, sender: Sender, job_id: str, key: str | None, wait: float) -> EncodedJob:
         async def store_as(new_job_id: str) -> JobRow:
             old = await self._jobs.find_ended(sender.tenant, job_id, to_be="retried")
-            return await self._submitter.retry(sender, old, key, new_job_id)
+            return await self._submitter.retry(sender, await self._jobs.load(old), key, new_job_id)
 
         return await self._create(sender.tenant, store_as, wait)
 
@@ -120,13 +120,14 @@ class LongPoll:
                 # A submit must say that its job is stored, even if it cannot repeat the input.
                 if not (is_whole or is_new):
                     raise
+        row = await self._jobs.load(row)
         return EncodedJob(row.id, ended=row.ended, json=dumps(await self._jobs.to_json(row)))
 
 
 def _shed(row: JobRow) -> bool:
     """Drop a row's values if they are too large to keep through a wait. True if it is still whole."""
     current_hold().release()
-    if len(dumps([row.input, row.result, row.checkpoint])) <= SMALL_BYTES:
+    if row.whole and len(dumps([row.input, row.result, row.checkpoint])) <= SMALL_BYTES:
         return True
     row.input, row.result, row.checkpoint = {}, None, None
     return False

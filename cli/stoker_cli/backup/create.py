@@ -23,9 +23,9 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
 from stoker_store.files.blobs import Blobs
 from stoker_store.files.erasure import PAUSE_LOCK
+from stoker_store.postgres.revision import VERSION_TABLE, revision_in
 
 _LIVE_FILES = "SELECT id, bytes FROM files WHERE live_id IS NOT NULL ORDER BY id"
-_REVISION = "SELECT version_num FROM alembic_version"
 
 
 def create_backup(
@@ -66,11 +66,12 @@ def _add_database(members: zipfile.ZipFile, url: str) -> tuple[Manifest, dict[st
     with database.transaction(url, IsolationLevel.REPEATABLE_READ) as snapshot:
         if not database.value_of(snapshot, "SELECT to_regclass('file_pins')"):
             raise ConfigError("The database has none of Stoker's tables. Is database_url right?")
+        version_table = database.value_of(snapshot, VERSION_TABLE.text)
         sizes = dict(snapshot.execute(_LIVE_FILES).fetchall())
         manifest = Manifest(
             format=FORMAT,
             stoker_version=__version__,
-            schema_revision=int(database.value_of(snapshot, _REVISION)),
+            schema_revision=database.value_of(snapshot, revision_in(version_table).text),
             postgres_major=database.major_of(snapshot),
             created_at=datetime.now(UTC),
             jobs=database.value_of(snapshot, "SELECT count(*) FROM jobs"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import psycopg
 import redis
@@ -47,7 +48,7 @@ def _postgres(url: str) -> Check:
 
 
 def _redis(url: str) -> Check:
-    timeouts = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
+    timeouts: dict[str, Any] = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
     try:
         parsed = RedisUrl.parse(url)
         with redis.Redis(ssl=bool(parsed.tls), retry=None, protocol=2, **parsed.arguments | timeouts) as client:

@@ -54,15 +54,13 @@ class Part:
             time.sleep(0.05)
 
     def keep_alive(self) -> None:
-        if self.process is None or self.alive:
+        if self.process is None or (status := self.process.poll()) is None:
             return
         now = time.monotonic()
         if not self._restart_at:
             self._failures = 0 if now - self._started_at > _HEALTHY_AFTER_SECONDS else self._failures + 1
-            pause = self.pause_before_restart(self.process.returncode, self._failures)
-            log.warning(
-                "%s exited with status %d. Starting it again in %g s.", self.name, self.process.returncode, pause
-            )
+            pause = self.pause_before_restart(status, self._failures)
+            log.warning("%s exited with status %d. Starting it again in %g s.", self.name, status, pause)
             self._restart_at = now + pause
         if now >= self._restart_at:
             self.start()

@@ -15,9 +15,7 @@ from sqlalchemy import Executable, text
 from stoker_schemas.codec import Json, dumps
 from stoker_store.jobs.rows import FIELDS, JobRow
 from stoker_store.postgres.database import Database
-
-LARGE_BYTES = 256 * 1024
-"""A value of more than this always travels by itself."""
+from stoker_store.postgres.grouping import LARGE_BYTES
 
 # The rows of one statement share this between their inputs, and as much between their results.
 _STATEMENT_BYTES = 2 * 2**20

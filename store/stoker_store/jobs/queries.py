@@ -9,6 +9,7 @@ from stoker_schemas.access import DayOfUsage
 from stoker_schemas.codec import dumps
 from stoker_schemas.config import Settings
 from stoker_store.jobs import order
+from stoker_store.jobs.large_values import without_large_values
 from stoker_store.jobs.listings import Listings
 from stoker_store.jobs.rows import COLUMNS, JobRow
 from stoker_store.postgres.database import Database
@@ -18,7 +19,7 @@ EXACT_POSITIONS = 1000
 
 _IDS = "ARRAY(SELECT json_array_elements_text(CAST(:ids AS json)))"
 _GET = text(f"SELECT {COLUMNS} FROM jobs WHERE id = ANY({_IDS})")
-_BY_KEY = text(f"SELECT {COLUMNS} FROM jobs WHERE tenant = :tenant AND idempotency_key = :key")
+_BY_KEY = text(without_large_values("(SELECT * FROM jobs WHERE tenant = :tenant AND idempotency_key = :key)"))
 _VERSIONS = text(f"SELECT id, epoch, status, result_seq FROM jobs WHERE id = ANY({_IDS})")
 # With many tenants waiting, each one's line is read less deeply, so that the statement stays cheap.
 _POSITIONS = text(f"""
@@ -107,6 +108,7 @@ class Queries:
         return rows
 
     async def by_key(self, tenant: str, key: str) -> JobRow | None:
+        """It may lack its large values."""
         found = await self._fetch(_BY_KEY, tenant=tenant, key=key)
         return JobRow(*found[0]) if found else None
 

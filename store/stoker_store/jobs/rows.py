@@ -81,6 +81,11 @@ class JobRow:
         return self.status in ENDED
 
     @property
+    def claim(self) -> str:
+        """When its latest attempt began. That tells two attempts apart if a restore gave both the same epoch."""
+        return str(self.attempts[-1]["started_at"]) if self.attempts else ""
+
+    @property
     def whole(self) -> bool:
         """Nothing is omitted, so it can be shown to a client."""
         return not (self.input_omitted or self.result_omitted)

@@ -51,8 +51,6 @@ def driver_url(url: str, connect_timeout: int = 2) -> URL:
 class Database:
     def __init__(self, url: str, connections: int = 8, timeout: float = 4) -> None:
         self.timeout = timeout
-        self.pooled: bool | None = None
-        """Whether a pooler stands before Postgres, so that no session state lasts. None until it has connected."""
         self._engine = create_async_engine(
             driver_url(url),
             isolation_level="AUTOCOMMIT",
@@ -110,7 +108,6 @@ class Database:
         session = entry.info["session"] = Session(connection.driver_connection)
         with _time_limit(connection.driver_connection, self.timeout):
             connection.run_async(lambda _: session.start(self.timeout))
-        self.pooled = session.pooled
 
     async def _fetch(
         self, statement: Executable, parameters: dict[str, Any], timeout: float, turn: contextlib.AsyncExitStack

@@ -23,13 +23,13 @@ class Session:
     def __init__(self, connection: AsyncConnection[Any]) -> None:
         self._connection = connection
         self._limits: dict[str, str] = {}
-        self.pooled = False
+        self._pooled = False
 
     async def start(self, timeout: float) -> None:
         # A pooler greets its client with a process id of its own making.
         cursor = await self._connection.execute("SELECT pg_backend_pid()")
-        self.pooled = await cursor.fetchone() != (self._connection.info.backend_pid,)
-        if self.pooled:
+        self._pooled = await cursor.fetchone() != (self._connection.info.backend_pid,)
+        if self._pooled:
             self._connection.prepare_threshold = None
         else:
             await self._connection.execute(_set("SESSION", _SETTINGS))
@@ -42,7 +42,7 @@ class Session:
         limits = {"statement_timeout": duration, "tcp_user_timeout": duration}
         if limits == self._limits:
             return
-        if self.pooled:
+        if self._pooled:
             self._connection.cursor_factory = _cursor_with(_set("LOCAL", _SETTINGS | limits))
         else:
             await self._connection.execute(_set("SESSION", limits), prepare=False)

@@ -85,7 +85,7 @@ def _options(url: str) -> dict[str, Any]:
     unreadable = "redis_url cannot be read. Check its port and its options' values, and escape its password."
     try:
         parts = urlsplit(url)
-        options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+        options: dict[str, Any] = parse_url(url)
     except ValueError as error:
         cause = str(error)
         raise ConfigError(f"redis_url: {cause}" if cause.startswith("Invalid value for") else unreadable) from None

@@ -10,14 +10,15 @@ from typing import TypeVar
 from stoker_schemas.codec import Json, dumps, storable
 from stoker_schemas.declarations import tokens_used
 from stoker_schemas.errors import Code, Failure
-from stoker_schemas.events import check_update, coalesce
+from stoker_schemas.events import check_update, coalesce, overwritten_by
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import RESULT_FILES, lists_its_files
 from stoker_store.files.records import Files
 from stoker_store.jobs.rows import attempt_id
 from stoker_store.jobs.transitions import Claim, Reason
-from stoker_store.redis.entries import Entry, seq_of, snapshot_entry, status_entry
+from stoker_store.redis.entries import Entry, first_counter, seq_of, snapshot_entry, status_entry
 from stoker_store.redis.event_log import Logged
+from stoker_workers.core.log_index import LogIndex
 
 T = TypeVar("T")
 
@@ -54,10 +55,11 @@ class Attempt:
         """Clients have been told of it."""
         self.needs_snapshot = False
         """Clients may hold something other than the row's result."""
+        self.log_index = LogIndex()
         self._opening: list[Logged] = []
         self._updates: list[Json] = []
         self._checkpoint: Json | None = None
-        self._counter = 1
+        self._counter = first_counter(row)
 
     @property
     def result(self) -> Json | None:
@@ -216,7 +218,7 @@ class Attempt:
         row.advance(entry.seq, data)
         if checkpoint is not None:
             row.checkpoint = checkpoint
-        return Logged(entry, _encoded(checkpoint))
+        return Logged(entry, _encoded(checkpoint), overwritten_by(data))
 
     def _next_seq(self) -> int:
         self._counter += 1

@@ -47,7 +47,8 @@ class TicketConsumer:
 
         # As the `celery worker` command does. Without it, the pool's threads cannot find the task.
         setup_worker_optimizations(app)
-        self._celery: Any = app.WorkController(
+        controller: Any
+        controller = app.WorkController(
             pool_cls="threads",
             concurrency=self._slots,
             queues=[self._queue],
@@ -56,8 +57,9 @@ class TicketConsumer:
             without_mingle=True,
             without_heartbeat=True,
         )
-        self._celery.consumer.redis = store.redis
-        self._thread = threading.Thread(target=self._celery.start, name="celery", daemon=True)
+        self._consumer: Any = controller.consumer
+        self._consumer.redis = store.redis
+        self._thread = threading.Thread(target=controller.start, name="celery", daemon=True)
         self._thread.start()
         self._tasks = Tasks()
         self._looking = self._tasks.start(every(settings.tick_seconds / _LOOKS_PER_TICK, self._look_in_postgres))
@@ -70,7 +72,7 @@ class TicketConsumer:
         """Take no more tickets. Those already in hand are kept."""
         self._closed = True
         self._looking.cancel()
-        self._celery.consumer.call_soon(self._celery.consumer.cancel_task_queue, self._queue)
+        self._consumer.call_soon(self._consumer.cancel_task_queue, self._queue)
 
     async def check_hearing(self) -> None:
         """Reconnect if tickets wait while threads are free. Celery has been seen to go deaf after Redis restarts."""
@@ -79,9 +81,9 @@ class TicketConsumer:
         self._ignored_ticks = self._ignored_ticks + 1 if ignored else 0
         if self._ignored_ticks >= _DEAF_AFTER_TICKS:
             if not self._warned:
-                log.warning("Tickets are waiting and none arrive (%s). Reconnecting.", self._celery.consumer.last_error)
+                log.warning("Tickets are waiting and none arrive (%s). Reconnecting.", self._consumer.last_error)
             self._ignored_ticks, self._warned = 0, True
-            self._celery.consumer.call_soon(_drop_connection)
+            self._consumer.call_soon(_drop_connection)
 
     @property
     def _free_slots(self) -> int:
@@ -133,11 +135,11 @@ class _Reconnecting(Consumer):
         pause = {"interval_start": _RECONNECT_SECONDS, "interval_step": 0, "interval_max": _RECONNECT_SECONDS}
         return conn.ensure_connection(self._note_error, max_retries=None, **pause)
 
-    def on_connection_error_after_connected(self, exc: BaseException) -> None:
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
         super().on_connection_error_after_connected(exc)
         self._await_redis(exc)
 
-    def on_connection_error_before_connected(self, exc: BaseException) -> None:
+    def on_connection_error_before_connected(self, exc: Exception) -> None:
         self._await_redis(exc)
 
     def _await_redis(self, error: BaseException) -> None:

@@ -3,13 +3,17 @@
 import contextlib
 import socket
 import threading
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from stoker_schemas.codec import dumps
 from stoker_store.fleet import WorkerRow
 
 
-def serve_health(listener: socket.socket, me: WorkerRow) -> None:
+@contextlib.contextmanager
+def serving_health(listener: socket.socket, me: WorkerRow) -> Iterator[None]:
+    """It leaves no thread behind, and the listener open, so that the process can fork and serve again."""
+
     class Probe(BaseHTTPRequestHandler):
         timeout = 5
 
@@ -27,4 +31,10 @@ def serve_health(listener: socket.socket, me: WorkerRow) -> None:
     server = ThreadingHTTPServer(listener.getsockname()[:2], Probe, bind_and_activate=False)
     server.socket.close()
     server.socket = listener
-    threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
+    thread = threading.Thread(target=server.serve_forever, name="health", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        thread.join()

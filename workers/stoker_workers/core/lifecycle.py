@@ -66,7 +66,8 @@ class Lifecycle:
                     with self.telemetry.observing(attempt):
                         await self._conclude(attempt, await self._run(attempt))
                 finally:
-                    del self.attempts[attempt.id]
+                    if self.attempts.get(attempt.id) is attempt:
+                        del self.attempts[attempt.id]
                     if attempt.row.suspect:
                         self._may_claim.set()
             return attempt is not None
@@ -134,7 +135,11 @@ class Lifecycle:
         suspects = 0 if any(attempt.row.suspect for attempt in self.attempts.values()) else 1
         claims = await self._store.transitions.claim(me.model, me.id, me.model_revision or "", len(tickets), suspects)
         attempts = [Attempt(claim, lease_until, self._store.files, self.publisher.notice) for claim in claims]
-        self.attempts.update({attempt.id: attempt for attempt in attempts})
+        for attempt in attempts:
+            if earlier := self.attempts.get(attempt.id):
+                # Postgres was restored to a time before that claim.
+                earlier.stop(Reason.LOST)
+            self.attempts[attempt.id] = attempt
         for attempt in attempts:
             if must_run_alone(attempt.row, self._settings):
                 self._make_room_for(attempt)

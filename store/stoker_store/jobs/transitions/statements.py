@@ -4,15 +4,24 @@ Every claim, requeue and ending raises the epoch, and a worker's writes name the
 Statements that wait for several rows lock them in id order, so that they cannot deadlock.
 """
 
-from sqlalchemy import text
+from sqlalchemy import TextClause, text
 
 from stoker_store.jobs import order
 from stoker_store.jobs.deliveries import DELETED
+from stoker_store.jobs.large_values import without_large_values
 from stoker_store.jobs.rows import COLUMNS
 
 
 def _after(seconds: str) -> str:
     return f"now() + make_interval(secs => {seconds})"
+
+
+def _returning_jobs(update: str) -> TextClause:
+    return text(f"WITH changed AS ({update} RETURNING {COLUMNS}) {without_large_values('changed')}")
+
+
+def _unless_omitted(column: str, sent: str) -> str:
+    return f"{column} = CASE WHEN held.result_omitted THEN jobs.{column} ELSE {sent} END"
 
 
 _FINISH = f"""finished_at = now(), finish_number = next_finish_number(), retained_until = {_after(":retention")},
@@ -22,12 +31,14 @@ _UNSEEN_SEQ = "((jobs.epoch + 1)::bigint << 32) + 1"
 _END_QUEUED = f"""epoch = epoch + 1, checkpoint = NULL, {_FINISH},
     result_seq = CASE WHEN attempts = '[]' THEN result_seq ELSE {_UNSEEN_SEQ} END"""
 _PARTIALS = """json_to_recordset(CAST(:partials AS json)) AS sent(
-    id text, epoch int, result text, result_seq bigint, stale bool, checkpoint text,
+    id text, epoch int, claim text, result text, result_omitted bool, result_seq bigint, stale bool, checkpoint text,
     progress jsonb, warnings jsonb, model_revision text, reason text, error jsonb, details text,
     prompt_tokens bigint, output_tokens bigint, counted jsonb, uncounted jsonb, share_left float8, cost_spent float8)"""
-_STORE_PARTIAL = """result = held.result::json, stale = held.stale, progress = held.progress,
-    details = held.details::json, warnings = held.warnings, model_revision = held.model_revision"""
-_FENCE = "jobs.epoch = sent.epoch AND jobs.status = 'running'"
+_STORE_PARTIAL = f"""{_unless_omitted("result", "held.result::json")}, {_unless_omitted("details", "held.details::json")},
+    stale = held.stale, progress = held.progress, warnings = held.warnings, model_revision = held.model_revision"""
+_HOLDS_EPOCH = "jobs.epoch = sent.epoch AND jobs.status = 'running'"
+# After a restore of Postgres, a new attempt can have the epoch of one that was lost and still runs.
+_FENCE = f"{_HOLDS_EPOCH} AND jobs.attempts -> -1 ->> 'started_at' = sent.claim"
 
 SUBMIT = text(f"""
     WITH sent AS (
@@ -49,22 +60,25 @@ SUBMIT = text(f"""
         INSERT INTO file_pins SELECT DISTINCT id, unnest(files) FROM sent
         WHERE files <> '{{}}' AND id IN (SELECT id FROM stored)
     )
-    TABLE stored
+    {without_large_values("stored")}
 """)
 
 # A function of migration 7, since it takes several steps to lock no job but those that it takes.
 CLAIM = text(f"""
-    SELECT {COLUMNS}, extract(epoch FROM deadline_at - now())::float8 AS seconds_left FROM claim_jobs(
-        :model, :worker, :revision, CAST(:count AS int), CAST(:suspects AS int),
-        CAST(:understood AS text[]), CAST(:max_running AS jsonb), CAST(:lease AS float8)
-    ) AS jobs
+    WITH claimed AS (
+        SELECT {COLUMNS} FROM claim_jobs(
+            :model, :worker, :revision, CAST(:count AS int), CAST(:suspects AS int),
+            CAST(:understood AS text[]), CAST(:max_running AS jsonb), CAST(:lease AS float8)
+        ) AS jobs
+    )
+    {without_large_values("claimed", "extract(epoch FROM deadline_at - now())::float8 AS seconds_left")}
 """)
 
 RENEW = text(f"""
     WITH held AS (
         SELECT jobs.id FROM jobs
         JOIN json_to_recordset(CAST(:jobs AS json)) AS sent(id text, epoch int) ON jobs.id = sent.id
-        WHERE {_FENCE} ORDER BY jobs.id FOR UPDATE OF jobs
+        WHERE {_HOLDS_EPOCH} ORDER BY jobs.id FOR UPDATE OF jobs
     )
     UPDATE jobs SET lease_expires_at = {_after(":lease")} FROM held WHERE jobs.id = held.id
     RETURNING jobs.id, epoch, CASE WHEN cancel_requested THEN 'cancelled' WHEN displaced THEN 'preempted' END
@@ -77,7 +91,8 @@ CHECKPOINT = text(f"""
         SELECT sent.* FROM jobs JOIN {_PARTIALS} ON jobs.id = sent.id
         WHERE {_FENCE} AND jobs.result_seq <= sent.result_seq ORDER BY jobs.id FOR UPDATE OF jobs
     )
-    UPDATE jobs SET {_STORE_PARTIAL}, result_seq = held.result_seq, checkpoint = held.checkpoint::json
+    UPDATE jobs SET {_STORE_PARTIAL}, result_seq = held.result_seq,
+        {_unless_omitted("checkpoint", "held.checkpoint::json")}
     FROM held WHERE jobs.id = held.id
     RETURNING jobs.id
 """)
@@ -108,7 +123,11 @@ _END_OR_REQUEUE = f"""
     UPDATE jobs SET status = held.status, epoch = jobs.epoch + 1, lease_expires_at = NULL, displaced = false,
         {_STORE_PARTIAL},
         result_seq = CASE WHEN held.status IN ('queued', reason) THEN held.result_seq ELSE {_UNSEEN_SEQ} END,
-        checkpoint = CASE WHEN held.status = 'queued' THEN held.checkpoint::json END,
+        checkpoint = CASE
+            WHEN held.status <> 'queued' THEN NULL
+            WHEN held.result_omitted THEN jobs.checkpoint
+            ELSE held.checkpoint::json
+        END,
         error = CASE WHEN held.status = 'failed' THEN held.error END,
 
         cost_left = unused,
@@ -166,7 +185,7 @@ SETTLE = text(f"""
         refunded AS ({_REFUND_TURNS}),
         counted_usage AS ({_COUNT_USAGE}),
         counted_units AS ({_COUNT_UNITS})
-    TABLE settled
+    {without_large_values("settled")}
 """)
 
 # Pairs the most urgent claimable jobs with the lowest running ones. Free slots, and those about to be, come first.
@@ -220,12 +239,11 @@ REASSIGN = text("""
     RETURNING id
 """)
 
-REVOKE = text(f"""
+REVOKE = _returning_jobs(f"""
     UPDATE jobs SET epoch = epoch + 1, lease_expires_at = {_after(":lease")}
     WHERE id = ANY(ARRAY(
         SELECT id FROM jobs WHERE status = 'running' AND lease_expires_at < :before
         LIMIT :limit FOR UPDATE SKIP LOCKED))
-    RETURNING {COLUMNS}
 """)
 
 CANCEL = text(f"""
@@ -239,23 +257,21 @@ CANCEL = text(f"""
         UPDATE jobs SET cancel_requested = true
         FROM held WHERE jobs.id = held.id AND held.status = 'running' RETURNING {COLUMNS}
     )
-    TABLE ended UNION ALL TABLE flagged
+    {without_large_values("(TABLE ended UNION ALL TABLE flagged)")}
 """)
 
-EXPIRE = text(f"""
+EXPIRE = _returning_jobs(f"""
     UPDATE jobs SET status = 'expired', {_END_QUEUED}
     WHERE id = ANY(ARRAY(
         SELECT id FROM jobs WHERE status = 'queued' AND deadline_at <= now()
         ORDER BY deadline_at LIMIT :limit FOR UPDATE SKIP LOCKED))
-    RETURNING {COLUMNS}
 """)
 
-ABANDON = text(f"""
+ABANDON = _returning_jobs(f"""
     UPDATE jobs SET status = 'failed', error = CAST(:error AS jsonb), {_END_QUEUED}
     WHERE id = ANY(ARRAY(
         SELECT id FROM jobs WHERE model = :model AND status = 'queued' AND created_at < :before
         LIMIT :limit FOR UPDATE SKIP LOCKED))
-    RETURNING {COLUMNS}
 """)
 
 # A job whose webhook is pending is hidden at once, and left for PURGE to erase once the webhook is done.

@@ -61,6 +61,7 @@ class Partial:
     id: str
     tenant: str
     epoch: int
+    claim: str
     result: str | None
     result_seq: int
     stale: bool
@@ -95,6 +96,7 @@ class Partial:
             id=row.id,
             tenant=row.tenant,
             epoch=row.epoch,
+            claim=row.claim,
             result=_encoded(row.result),
             result_seq=row.result_seq,
             stale=row.stale,
