@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from alembic import command
 from alembic.config import Config
 from alembic.script import ScriptDirectory
+from alembic.util import CommandError
 from psycopg import errors
 from sqlalchemy import Connection, Engine, NullPool, create_engine, exc, text
 
@@ -59,6 +60,8 @@ def migrate(database_url: str) -> tuple[int, int]:
             for revision in range(before + 1, SCHEMA_REVISION + 1):
                 _upgrade(engine, revision)
             return before, max(before, SCHEMA_REVISION)
+    except CommandError as error:
+        raise ConfigError(f"Could not migrate: {error} in the version table. {_NAME_IS_TAKEN}") from error
     except exc.DBAPIError as error:
         message = f"Could not migrate: {str(error.orig).splitlines()[0]}"
         for cause, advice in _ADVICE.items():

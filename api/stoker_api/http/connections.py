@@ -1,7 +1,7 @@
 """Drops connections whose client stalls: in the middle of its headers, or with an answer waiting for it."""
 
 import asyncio
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -71,6 +71,12 @@ class _Http(_WriteDeadline, HttpToolsProtocol):
         _cancel(self._header_timer)
         super().on_headers_complete()
 
+    def handle_websocket_upgrade(self) -> None:
+        # uvicorn passes the request on as HTTP/1.1, which would hide the only sign of an old nginx.
+        if self.parser.get_http_version() == "1.0":
+            self.headers.append((b"via", b"1.0 proxy"))
+        super().handle_websocket_upgrade()
+
     def connection_lost(self, exc: Exception | None) -> None:
         _cancel(self._header_timer)
         super().connection_lost(exc)
@@ -80,13 +86,20 @@ class _Http(_WriteDeadline, HttpToolsProtocol):
         self._header_timer = self.loop.call_later(seconds, self.transport.close)
 
 
+class _WebSocket(_WriteDeadline, WebSocketsSansIOProtocol):
+    async def send(self, message: Any) -> None:
+        await super().send(message)
+        # So that its sender counts a large message for as long as the transport has a copy.
+        await self.writable.wait()
+
+
 def protocols(max_stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asyncio.Protocol]]:
     """For uvicorn's `http` and `ws`."""
 
     class Http(_Http):
         stall_seconds = max_stall_seconds
 
-    class WebSocket(_WriteDeadline, WebSocketsSansIOProtocol):
+    class WebSocket(_WebSocket):
         stall_seconds = max_stall_seconds
 
     return Http, WebSocket

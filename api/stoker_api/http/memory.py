@@ -98,6 +98,10 @@ class Hold:
         self.tenant = tenant
         self.size = 0
 
+    def another(self) -> "Hold":
+        """An empty hold of the same tenant, for a value that may outlive this request."""
+        return Hold(self._budget, self.tenant, self._share)
+
     def has_room(self, size: int = 0) -> bool:
         """Whether the tenant's share has room for this many more bytes."""
         return self._share.used + size <= self._budget.limit - self._budget.used - size

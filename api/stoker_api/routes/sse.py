@@ -1,7 +1,7 @@
 """A job's events as server-sent events."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
@@ -16,11 +16,13 @@ from stoker_api.streaming.follower import Follower, FollowerFactory
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_schemas.errors import Failure
 from stoker_schemas.requests import MAX_SEQ
+from stoker_store.redis.entries import Entry
 
 router = APIRouter(tags=["events"])
 
 After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the event with this `seq`.")]
 
+_PIECE_CHARACTERS = 2**16
 _EXAMPLE = 'id: 1\nevent: queued\ndata: {"job_id":"job_…","seq":1,"type":"queued","data":{"queue":null}}\n\n'
 
 
@@ -74,6 +76,21 @@ class _EventStream(Response):
 async def _frames(follower: Follower) -> AsyncGenerator[str, None]:
     # A job that is deleted in mid-stream ends it, and the client's reconnect gets the 404.
     with contextlib.suppress(Failure):
-        async for batch in follower.batches():
-            frames = [f"id: {entry.seq}\nevent: {entry.type}\ndata: {entry.json}\n\n" for entry in batch]
-            yield "".join(frames) or ": alive\n\n"
+        async for batch in follower.batches(copies=False):
+            if len(batch) == 1 and batch[0].large:
+                for piece in _pieces(batch[0]):
+                    yield piece
+            else:
+                yield "".join([f"{_head(entry)}{entry.json}\n\n" for entry in batch]) or ": alive\n\n"
+
+
+def _head(entry: Entry) -> str:
+    return f"id: {entry.seq}\nevent: {entry.type}\ndata: "
+
+
+def _pieces(entry: Entry) -> Iterator[str]:
+    """Its followers share one copy, so one that reads slowly holds only a piece."""
+    yield _head(entry)
+    for start in range(0, len(entry.json), _PIECE_CHARACTERS):
+        yield entry.json[start : start + _PIECE_CHARACTERS]
+    yield "\n\n"

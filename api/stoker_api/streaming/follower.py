@@ -95,10 +95,12 @@ class Follower:
     async def __aexit__(self, *_: object) -> None:
         self._hub.forget(self._watch)
 
-    async def batches(self, replay_lock: asyncio.Lock | None = None) -> AsyncGenerator[list[Entry], None]:
+    async def batches(
+        self, replay_lock: asyncio.Lock | None = None, *, copies: bool = True
+    ) -> AsyncGenerator[list[Entry], None]:
         """Ends after the terminal event, or early if this process stops. An empty batch means all is quiet.
 
-        Followers that share `replay_lock` replay one at a time.
+        Followers that share `replay_lock` replay one at a time. `copies` is false if large events are sent in pieces.
         """
         watch, turn = self._watch, replay_lock or asyncio.Lock()
         if turn.locked():
@@ -107,7 +109,7 @@ class Follower:
             try:
                 if self._reference:
                     reference, self._reference = self._reference, None
-                    async with turn, self._large_entries.fetch(reference, self._budget.hold) as entry:
+                    async with turn, self._large_entries.fetch(reference, self._budget.hold, copies=copies) as entry:
                         if batch := self._accept_fetched(reference, entry):
                             yield batch
                         if not self.finished:

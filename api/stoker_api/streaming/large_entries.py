@@ -13,8 +13,8 @@ from stoker_store.store import Store
 
 @dataclass(slots=True)
 class _Shared:
-    size: asyncio.Task[int]
-    entry: asyncio.Task[Entry | None] | None = None
+    hold: Hold
+    entry: asyncio.Task[Entry | None]
     users: int = 0
 
 
@@ -25,22 +25,22 @@ class LargeEntries:
         self._shared: dict[tuple[str, int, str], _Shared] = {}
 
     @contextlib.asynccontextmanager
-    async def fetch(self, reference: Entry, hold: Hold) -> AsyncIterator[Entry | None]:
-        """The signed event, or None if it is gone. A snapshot may be a later one. It counts against `hold`."""
+    async def fetch(self, reference: Entry, hold: Hold, *, copies: bool) -> AsyncIterator[Entry | None]:
+        """The signed event, or None if it is gone. A snapshot may be a later one.
+
+        The shared copy counts once against the tenant. If the caller `copies` it, that counts against `hold`.
+        """
         key = (reference.job_id, reference.seq, reference.type)
         if key not in self._shared:
-            self._shared[key] = _Shared(asyncio.create_task(self._measure(reference)))
+            shared_hold = hold.another()
+            self._shared[key] = _Shared(shared_hold, asyncio.create_task(self._load_within(reference, shared_hold)))
         shared, held = self._shared[key], 0
         shared.users += 1
         try:
-            size = await asyncio.shield(shared.size)
-            wanted = size if shared.entry else size * COPIES_WHILE_LOADING
-            await hold.reserve(wanted)
-            held = wanted
-            shared.entry = shared.entry or asyncio.create_task(self._load(reference))
             entry = await asyncio.shield(shared.entry)
-            hold.remove(held - size)
-            held = size
+            if entry and copies:
+                await hold.reserve(len(entry.json))
+                held = len(entry.json)
             yield entry
         finally:
             hold.remove(held)
@@ -49,8 +49,17 @@ class LargeEntries:
             shared.users -= 1
             if not shared.users:
                 del self._shared[key]
-                for task in filter(None, (shared.size, shared.entry)):
-                    task.cancel()
+                shared.entry.cancel()
+                shared.hold.release()
+
+    async def _load_within(self, reference: Entry, hold: Hold) -> Entry | None:
+        await hold.reserve(COPIES_WHILE_LOADING * await self._measure(reference))
+        try:
+            entry = await self._load(reference)
+        finally:
+            hold.release()
+        hold.add(len(entry.json) if entry else 0)
+        return entry
 
     async def _measure(self, reference: Entry) -> int:
         if reference.type == "progress":
@@ -63,4 +72,6 @@ class LargeEntries:
             return logged and self._signer.entry(logged.entry)
         outline = await self._store.outlines.get(reference.job_id)
         row = outline and await self._store.transitions.large_values.load(outline)
-        return row and self._signer.entry(status_entry(row) if reference.terminal else snapshot_entry(row))
+        if row is None:
+            return None
+        return self._signer.entry(status_entry(row) if reference.terminal else snapshot_entry(row))

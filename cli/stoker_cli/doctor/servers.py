@@ -48,10 +48,14 @@ def _postgres(url: str) -> Check:
 
 
 def _redis(url: str) -> Check:
-    timeouts: dict[str, Any] = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
+    one_try: dict[str, Any] = {
+        "socket_timeout": _TIMEOUT_SECONDS,
+        "socket_connect_timeout": _TIMEOUT_SECONDS,
+        "retry": None,
+    }
     try:
         parsed = RedisUrl.parse(url)
-        with redis.Redis(ssl=bool(parsed.tls), retry=None, protocol=2, **parsed.arguments | timeouts) as client:
+        with redis.Redis(ssl=bool(parsed.tls), protocol=2, **parsed.arguments | one_try) as client:
             info = client.info()
     except redis.RedisError as error:
         return Check("redis", f"It does not answer: {parsed.explain(error)}.", "Start it, or correct redis_url.")

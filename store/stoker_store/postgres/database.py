@@ -19,6 +19,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from stoker_schemas.codec import dumps, loads
+from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Code, Failure
 from stoker_store.postgres.sessions import Session
 
@@ -36,7 +37,15 @@ class DatabaseUnavailable(Failure):
 
 def driver_url(url: str, connect_timeout: int = 2) -> URL:
     """The URL's own parameters come before the defaults."""
-    defaults = _DEFAULTS | {"connect_timeout": str(connect_timeout)}
+    try:
+        return _parse(url, _DEFAULTS | {"connect_timeout": str(connect_timeout)})
+    except (ValueError, exc.ArgumentError):
+        # The parsers' own messages may quote the password.
+        form = "postgresql://user:password@host:5432/database, where several hosts have commas between them"
+        raise ConfigError(f"database_url cannot be read. Its form is {form}.") from None
+
+
+def _parse(url: str, defaults: dict[str, str]) -> URL:
     if several := _HOST_LIST.match(url):
         # SQLAlchemy takes several hosts only as parameters.
         servers = [urlsplit(f"//{server}") for server in several["hosts"].split(",")]
@@ -149,9 +158,20 @@ def _replace_if_closed(_connection: object, entry: ConnectionPoolEntry, _proxy: 
 
 @contextlib.contextmanager
 def _time_limit(driver: Any, seconds: float) -> Iterator[None]:
-    timer = asyncio.get_running_loop().call_later(seconds, _shut_down_socket, driver)
+    expired = False
+
+    def expire() -> None:
+        nonlocal expired
+        expired = True
+        _shut_down_socket(driver)
+
+    timer = asyncio.get_running_loop().call_later(seconds, expire)
     try:
         yield
+    except (errors.OperationalError, exc.OperationalError) as error:
+        if expired:
+            raise errors.OperationalError(f"it gave no answer within {seconds:g} s.") from error
+        raise
     finally:
         timer.cancel()
 

@@ -1,10 +1,13 @@
 """Gives each statement its settings, on a connection of its own to Postgres or through a pooler."""
 
 import select
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from psycopg import AsyncClientCursor, AsyncConnection
+from psycopg.abc import Buffer
 from psycopg.rows import TupleRow
+from psycopg.types.datetime import TimestamptzLoader
 
 _SETTINGS = {
     # A queue's size swings faster than its statistics, and a plan made for an empty table must still use the indexes.
@@ -15,6 +18,9 @@ _SETTINGS = {
     # Planning takes longer than running most statements, and no parameter would change a plan.
     "plan_cache_mode": "force_generic_plan",
 }
+
+# Whatever the server's default is. At a stricter level, a statement that waits for a row fails instead of rereading it.
+_ISOLATION = "'read committed'"
 
 
 class Session:
@@ -31,8 +37,9 @@ class Session:
         self._pooled = await cursor.fetchone() != (self._connection.info.backend_pid,)
         if self._pooled:
             self._connection.prepare_threshold = None
+            self._connection.adapters.register_loader("timestamptz", _UtcLoader)
         else:
-            await self._connection.execute(_set("SESSION", _SETTINGS))
+            await self._connection.execute(_set("SESSION", _SETTINGS | {"default_transaction_isolation": _ISOLATION}))
         await self.limit_time(timeout)
 
     async def limit_time(self, timeout: float) -> None:
@@ -43,7 +50,8 @@ class Session:
         if limits == self._limits:
             return
         if self._pooled:
-            self._connection.cursor_factory = _cursor_with(_set("LOCAL", _SETTINGS | limits))
+            settings = {"transaction_isolation": _ISOLATION} | _SETTINGS | limits
+            self._connection.cursor_factory = _cursor_with(_set("LOCAL", settings))
         else:
             await self._connection.execute(_set("SESSION", limits), prepare=False)
         self._limits = limits
@@ -53,6 +61,13 @@ class Session:
         poll = select.poll()
         poll.register(self._connection.fileno(), select.POLLIN)
         return bool(poll.poll(0))
+
+
+class _UtcLoader(TimestamptzLoader):
+    """The driver would give times in the zone of the server's session, which a pooler's other clients share."""
+
+    def load(self, data: Buffer) -> datetime:
+        return super().load(data).astimezone(UTC)
 
 
 def _set(scope: str, settings: dict[str, str]) -> bytes:

@@ -215,7 +215,9 @@ class RedisConnection:
     async def _write_with_headroom(self) -> None:
         # Redis refuses a write only if it is over its limit already, so the second one tells.
         key, pipeline = self._check_key, self.redis.pipeline(transaction=False)
-        pipeline.setrange(key, _HEADROOM_BYTES, "x").set(key, "", px=5000).delete(key)
+        pipeline.setrange(key, _HEADROOM_BYTES, "x")
+        pipeline.set(key, "", px=5000)
+        pipeline.delete(key)
         for reply in await pipeline.execute(raise_on_error=False):
             if isinstance(reply, Exception):
                 raise reply

@@ -10,6 +10,7 @@ from stoker_api.batches.steps import MAX_TRIES
 from stoker_api.state import AppState
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
+from tests.support.explain import record_plans, rows_read
 
 OUTPUTS = {"outputs": [{"index": 0, "text": "Hi", "finish_reason": "eos"}]}
 RESULT = OUTPUTS | {"usage": {"prompt_tokens": 1, "output_tokens": 1}}
@@ -144,6 +145,17 @@ async def test_a_step_that_keeps_killing_its_process_is_given_up(service):
         await service.batches.take()
     batch = await service.step(batch)
     assert (batch.stage, "cut off 10 times" in batch.errors[0]["message"]) == ("failed", True)
+
+
+async def test_a_step_reads_only_the_jobs_that_are_new(service, monkeypatch):
+    batch = await service.submitted(200)
+    service.succeed(batch, range(1, 151))
+    assert (await service.step(batch)).completed == 150
+    service.succeed(batch, [151, 152])
+    service.sql("VACUUM jobs")
+    plans = record_plans(service.batches, service.state.settings.database_url, monkeypatch)
+    assert (await service.step(batch)).completed == 152
+    assert 0 < sum(rows_read(plan, "jobs") for plan in plans) <= 6
 
 
 async def test_one_tenants_slow_batches_hold_up_no_other(service, monkeypatch):

@@ -252,3 +252,14 @@ def test_a_body_saved_on_windows_works(http, encoding):
 def test_every_refusal_has_the_error_format(http, method, path, status, code):
     answer = http.request(method, path)
     assert (answer.status_code, answer.json()["error"]["code"]) == (status, code)
+
+
+@pytest.mark.parametrize("order", ["newest", "finished"])
+def test_a_page_of_large_jobs_ends_early_and_the_next_goes_on_from_there(cluster, client, http, order):
+    large = script(padding="x" * 3_000_000)
+    ids = [client.cancel(client.submit("generation", large, model="unserved", group=order)).id for _ in range(5)]
+    answer = http.get("/v1/jobs", params={"group": order, "order": order, "limit": 1000})
+    assert (len(answer.json()["data"]), answer.json()["has_more"]) == (3, True)
+    assert sorted(job.id for job in client.jobs(group=order, order=order)) == ids
+    brief = http.get("/v1/jobs", params={"group": order, "order": order, "brief": True})
+    assert (len(brief.json()["data"]), len(brief.content) < 10_000) == (5, True)

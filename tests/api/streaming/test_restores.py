@@ -60,6 +60,9 @@ def test_a_client_that_stays_connected_is_taken_back_with_the_job(cluster, clien
     job, restore = restorable(first_run, script(4, step=0.05, text="new ", after=str(gate)))
     stream = client.stream(job)
     events = read_until(stream, [], len("old ") * 5)
+    # It takes the slot next, so the restored job stays in the queue.
+    blocker = client.submit("generation", script(after=str(gate)), model="single")
+    cluster.sql("UPDATE jobs SET created_at = now() - interval '1 hour' WHERE id = %s", blocker.id)
     restore()
     while text_of(folded(events)):
         events.append(next(stream))

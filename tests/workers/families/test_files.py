@@ -1,13 +1,12 @@
 """Which of a checkpoint's files are downloaded and read."""
 
-from types import SimpleNamespace
-
 import pytest
 from huggingface_hub.utils import filter_repo_objects
 
 from stoker_schemas.model_config import ModelConfig
 from stoker_schemas.tokenize import TokenizeRequest
 from stoker_workers import weights
+from stoker_workers.hub import Listing
 from stoker_workers.text.checkpoint import format_arguments
 from stoker_workers.text.vocabulary import Vocabulary
 from tests.workers.families.checkpoints import save_tekken
@@ -49,7 +48,7 @@ def test_only_that_set_is_downloaded(monkeypatch, tmp_path, engine, expected):
         return tmp_path
 
     monkeypatch.setattr(weights, "snapshot_download", snapshot_download)
-    monkeypatch.setattr(weights, "get_cached_repo_tree", lambda *_, **__: [SimpleNamespace(path=p) for p in repository])
+    monkeypatch.setattr(weights, "cached_listing", lambda *_: Listing("commit", repository))
     weights.fetch(ModelConfig(source="mistralai/any", engine=engine), print)
     assert downloaded == ["params.json", "tekken.json", "config.json", "tokenizer.json", *expected]
 

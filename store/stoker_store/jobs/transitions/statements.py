@@ -34,7 +34,8 @@ _PARTIALS = """json_to_recordset(CAST(:partials AS json)) AS sent(
     id text, epoch int, claim text, result text, result_omitted bool, result_seq bigint, stale bool, checkpoint text,
     progress jsonb, warnings jsonb, model_revision text, reason text, error jsonb, details text,
     prompt_tokens bigint, output_tokens bigint, counted jsonb, uncounted jsonb, share_left float8, cost_spent float8)"""
-_STORE_PARTIAL = f"""{_unless_omitted("result", "held.result::json")}, {_unless_omitted("details", "held.details::json")},
+_STORE_PARTIAL = f"""{_unless_omitted("result", "held.result::json")},
+    {_unless_omitted("details", "held.details::json")},
     stale = held.stale, progress = held.progress, warnings = held.warnings, model_revision = held.model_revision"""
 _HOLDS_EPOCH = "jobs.epoch = sent.epoch AND jobs.status = 'running'"
 # After a restore of Postgres, a new attempt can have the epoch of one that was lost and still runs.
