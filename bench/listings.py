@@ -35,9 +35,8 @@ async def timed(times, call):
 
 def compare(name, small, large, most):
     ratio = median(large) / median(small)
-    verdict(
-        name, f"{median(small):.2f} and {median(large):.2f} ms, ratio {ratio:.2f}", f"at most {most}", ratio <= most
-    )
+    figure = f"{median(small):.2f} and {median(large):.2f} ms, ratio {ratio:.2f}"
+    verdict(name, figure, f"at most {most}", ratio <= most)
 
 
 async def list_and_cancel(http, times):

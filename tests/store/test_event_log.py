@@ -8,6 +8,7 @@ import pytest
 import redis
 
 from stoker_schemas.config import Settings
+from stoker_schemas.events import RULES
 from stoker_store.jobs.rows import new_id
 from stoker_store.jobs.transitions import NewJob, Partial, Reason
 from stoker_store.redis.entries import MAX_EVENT_BYTES, Entry, first_counter, seq_of, snapshot_entry, status_entry
@@ -177,3 +178,12 @@ async def test_a_full_redis_loses_the_logs_of_ended_jobs_first_and_nothing_of_ot
             assert admin.keys("*:log:*") == ["other:log:kept"]
             await asyncio.to_thread(until, lambda: store.redis.up)
         await store.close()
+
+
+async def test_an_event_that_only_a_newer_release_can_fold_is_left_for_its_worker(store, publisher, monkeypatch):
+    attempt = await opened(store, publisher)
+    await report(publisher, attempt, words("kept "))
+    await report(publisher, attempt, words("new ") | {"logs": "A key of a newer release"})
+    monkeypatch.delitem(RULES, "logs")
+    row = await rescued(store, attempt)
+    assert (row.result["outputs"][0]["text"], row.stale) == ("kept ", True)
