@@ -44,6 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
         # For `auth` and `http`, which know nothing of the rest.
         app.state.authenticator = state.authenticator
         app.state.limits = settings.limits
+        app.state.tenant_config = settings.tenant
         app.state.memory = state.memory
         state.start()
         yield

@@ -89,7 +89,7 @@ def beside(kind, url, key, measure):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Some of: refusals, {', '.join(noise.KINDS)}. The default is all.")
-    parser.add_argument("--seconds", type=float, default=10, help="For each kind of noise.")
+    parser.add_argument("--seconds", type=float, default=30, help="For each kind of noise.")
     parser.add_argument("--ended-jobs", type=int, default=100_000)
     arguments = parser.parse_args()
     parts = arguments.parts or ["refusals", *noise.KINDS]

@@ -16,7 +16,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def dumps(value: Any) -> str:
     try:
-        return pydantic_core.to_json(value, ensure_ascii=True, inf_nan_mode="null").decode()
+        # Asking for ASCII makes it several times slower, and most values are that already.
+        if not (encoded := pydantic_core.to_json(value, inf_nan_mode="null")).isascii():
+            encoded = pydantic_core.to_json(value, ensure_ascii=True, inf_nan_mode="null")
+        return encoded.decode()
     except ValueError:
         # The fast encoder refuses lone surrogates. Reading back turns NaN into null, as it would have.
         finite = json.loads(json.dumps(value), parse_constant=lambda _: None)

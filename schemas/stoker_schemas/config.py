@@ -17,7 +17,7 @@ class Limits(Closed):
     """The size of a JSON body, with any images in it."""
     max_json_depth: int = Field(64, ge=4, le=128)
     """How deeply a JSON body may nest."""
-    max_json_values: int = Field(2_000_000, ge=1024)
+    max_json_values: int = Field(1_200_000, ge=1024)
     """The values in a JSON body. A number counts as one, and a string, a key, a list or an object as four."""
     max_json_fields: int = Field(60_000, ge=1024)
     """The objects and keys in a JSON body, outside a custom job's input. A plain chat message counts as three."""

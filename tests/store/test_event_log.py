@@ -185,5 +185,5 @@ async def test_an_event_that_only_a_newer_release_can_fold_is_left_for_its_worke
     await report(publisher, attempt, words("kept "))
     await report(publisher, attempt, words("new ") | {"logs": "A key of a newer release"})
     monkeypatch.delitem(RULES, "logs")
-    row = await rescued(store, attempt)
-    assert (row.result["outputs"][0]["text"], row.stale) == ("kept ", True)
+    row, was_all = await rescued(store, attempt)
+    assert (row.result["outputs"][0]["text"], was_all) == ("kept ", False)

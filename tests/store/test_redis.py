@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -189,3 +190,13 @@ def test_a_bad_url_is_refused_by_name_and_without_its_password(url, message):
     with pytest.raises(ConfigError, match=message) as refusal:
         RedisUrl.parse(url)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_threads_that_import_celery_together_all_get_it():
+    """An API process has two that send tickets: its own and its keeper's."""
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+from stoker_store.redis.tickets import celery_app
+print(len(list(ThreadPoolExecutor(8).map(celery_app, ["redis://localhost"] * 8))))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "8\n"

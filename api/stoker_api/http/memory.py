@@ -102,6 +102,11 @@ class Hold:
         """An empty hold of the same tenant, for a value that may outlive this request."""
         return Hold(self._budget, self.tenant, self._share)
 
+    @property
+    def has_company(self) -> bool:
+        """Whether another tenant has made a request lately."""
+        return self._budget._others_are_active(self.tenant)
+
     def has_room(self, size: int = 0) -> bool:
         """Whether the tenant's share has room for this many more bytes."""
         return self._share.used + size <= self._budget.limit - self._budget.used - size
@@ -165,7 +170,7 @@ class Hold:
         self._share.waiting += 1
         try:
             async with asyncio.timeout(_MAX_WAIT_SECONDS), line.lock:
-                if (pause := line.paused_until - time.monotonic()) > 0 and self._budget._others_are_active(self.tenant):
+                if (pause := line.paused_until - time.monotonic()) > 0 and self.has_company:
                     await asyncio.sleep(pause)
                 while not may_go():
                     self._budget._freed.clear()

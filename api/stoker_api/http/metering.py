@@ -3,8 +3,13 @@
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stoker_api.http.memory import MemoryBudget
+from stoker_api.http.turns import space_out
 
-_PIECE_BYTES = 2**17
+PIECE_BYTES = 2**16
+"""An answer is sent in pieces of this size, and a tenant's full pieces are spaced out."""
+
+_PIECE_SECONDS = 0.001
+_MAX_GAP_SECONDS = 0.01
 
 
 class MeteringMiddleware:
@@ -20,7 +25,7 @@ class MeteringMiddleware:
 
         async def send_counted(message: Message) -> None:
             body = message.get("body", b"")
-            if len(body) <= _PIECE_BYTES:
+            if len(body) < PIECE_BYTES:
                 return await send(message)
             more = message.get("more_body", False)
             if not more:
@@ -29,11 +34,15 @@ class MeteringMiddleware:
             hold.add(len(body))
             try:
                 # The server would keep a whole body uncounted. Between pieces, it waits for the client.
-                for start in range(0, len(body), _PIECE_BYTES):
-                    end = start + _PIECE_BYTES
+                for start in range(0, len(body), PIECE_BYTES):
+                    end = start + PIECE_BYTES
+                    await space_out(hold, "pieces", _PIECE_SECONDS)
                     await send({**message, "body": body[start:end], "more_body": more or end < len(body)})
             finally:
                 hold.remove(len(body))
 
         with memory.serving(caller.tenant) as hold:
+            if rate := scope["app"].state.tenant_config(caller.tenant).requests_per_second:
+                # A second's worth of requests may come at once, and others would wait behind all of them.
+                await space_out(hold, "requests", min(_MAX_GAP_SECONDS, 0.5 / rate))
             return await self._app(scope, receive, send_counted)

@@ -144,12 +144,15 @@ class Submitter:
             job.cost = max(1, job_input.cost(sum(file.bytes for file in named)))
             stored = old_input or await offload(job_input.stored)
             job.input = await offload(dumps, stored)
-            job.needs = KINDS[job.kind].needs(stored)
+            job.needs = await offload(KINDS[job.kind].needs, stored)
             with self._store.tracer.span("submit", sender.traceparent, kind="producer") as span:
                 span.note_request(job.kind, job.model, stored)
                 span.note(job_id=job.id, tenant=job.tenant, model=job.model)
                 job.traceparent = span.traceparent
-                return (row := await self._insert(job))
+                row = await self._insert(job)
+            if row and row.input_omitted:
+                row.input, row.input_omitted = stored, False
+            return row
         finally:
             if row is None:
                 await files.discard(copies)

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from stoker_api.auth.caller import Caller
 from stoker_api.auth.dependencies import Reader
 from stoker_api.http.errors import documented
+from stoker_api.http.metering import PIECE_BYTES
 from stoker_api.routes.dependencies import FollowDep, SocketsDep
 from stoker_api.streaming.follower import Follower, FollowerFactory
 from stoker_api.streaming.sockets import OpenSockets
@@ -22,7 +23,6 @@ router = APIRouter(tags=["events"])
 
 After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the event with this `seq`.")]
 
-_PIECE_CHARACTERS = 2**16
 _EXAMPLE = 'id: 1\nevent: queued\ndata: {"job_id":"job_…","seq":1,"type":"queued","data":{"queue":null}}\n\n'
 
 
@@ -91,6 +91,6 @@ def _head(entry: Entry) -> str:
 def _pieces(entry: Entry) -> Iterator[str]:
     """Its followers share one copy, so one that reads slowly holds only a piece."""
     yield _head(entry)
-    for start in range(0, len(entry.json), _PIECE_CHARACTERS):
-        yield entry.json[start : start + _PIECE_CHARACTERS]
+    for start in range(0, len(entry.json), PIECE_BYTES):
+        yield entry.json[start : start + PIECE_BYTES]
     yield "\n\n"

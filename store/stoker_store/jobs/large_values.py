@@ -27,10 +27,14 @@ def _size(columns: Sequence[str], measure: str = "octet_length({}::text)") -> st
     return " + ".join(f"coalesce({measure.format(column)}, 0)" for column in columns)
 
 
-def _exceeds_share(columns: Sequence[str]) -> str:
+def _exceeds_share(columns: Sequence[str], compression: str = "1") -> str:
     # The stored size comes first, since it is known without reading the value. But the value may be compressed.
     stored = _size(columns, "pg_column_size({})")
-    return f"CASE WHEN {stored} > byte_share THEN true ELSE {_size(columns)} > byte_share END"
+    return f"CASE WHEN ({stored}) * {compression} > byte_share THEN true ELSE {_size(columns)} > byte_share END"
+
+
+# Megabytes of one letter are stored in 50 KB, and measuring them would slow each statement that reads their job.
+_INPUT_IS_LARGE = _exceeds_share(_INPUT, "CASE WHEN pg_column_compression(input) IS NULL THEN 1 ELSE 8 END")
 
 
 def _unless_omitted(column: str) -> str:
@@ -46,7 +50,7 @@ def without_large_values(source: str, *more: str) -> str:
     """A SELECT of the fields of `JobRow`, and then of `more`, from a CTE or a subquery that has the job's columns."""
     # OFFSET keeps the planner from measuring a value again for each column that depends on its size.
     return f"""SELECT {", ".join([_ROW, *more])} FROM (
-        SELECT *, {_exceeds_share(_INPUT)} AS input_omitted, {_exceeds_share(_RESULT)} AS result_omitted FROM (
+        SELECT *, {_INPUT_IS_LARGE} AS input_omitted, {_exceeds_share(_RESULT)} AS result_omitted FROM (
             SELECT *, least({LARGE_BYTES}, {_STATEMENT_BYTES} / count(*) OVER ()) AS byte_share FROM {source} AS source
         ) AS shared OFFSET 0
     ) AS measured"""

@@ -23,6 +23,8 @@ TASK = "stoker.claim"
 MAX_WAITING = 5000
 # By then `RedisConnection` has noticed any fault that is not Celery's alone.
 _WARN_AFTER_SECONDS = 5
+# Celery replaces its own module as it is imported, and a thread that waited for that import would get the old one.
+_importing = threading.Lock()
 
 
 def queue_name(prefix: str, model: str) -> str:
@@ -31,7 +33,8 @@ def queue_name(prefix: str, model: str) -> str:
 
 def celery_app(redis_url: str) -> "Celery":
     # Late, so that an API process answers before this is imported. It sends its first ticket from a thread.
-    from celery import Celery
+    with _importing:
+        from celery import Celery
 
     url = RedisUrl.parse(redis_url)
     app = Celery("stoker", set_as_current=False, fixups=[])

@@ -7,7 +7,7 @@ import pytest
 
 from stoker_api.http import memory
 from stoker_api.http.memory import MemoryBudget
-from stoker_api.http.turns import in_turn, offload
+from stoker_api.http.turns import in_turn, offload, space_out
 from stoker_schemas.errors import Failure
 
 MB = 2**20
@@ -88,3 +88,16 @@ async def test_only_a_large_request_leaves_the_event_loop():
         assert await offload(threading.current_thread) is threading.current_thread()
         await hold.reserve(MB)
         assert await offload(threading.current_thread) is not threading.current_thread()
+
+
+async def test_a_tenants_burst_is_spaced_out_only_while_another_is_active():
+    budget = MemoryBudget(100 * MB)
+
+    async def let_through(line):
+        tasks = [await started(space_out(budget.hold("noisy"), line, seconds=60)) for _ in range(3)]
+        return [task.done() or not task.cancel() for task in tasks]
+
+    assert await let_through("alone") == [True, True, True]
+    quiet = budget.hold("quiet")
+    assert await let_through("in company") == [True, False, False]
+    assert (await started(space_out(quiet, "in company", seconds=60))).done()

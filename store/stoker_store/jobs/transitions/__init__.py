@@ -1,4 +1,4 @@
-"""Every change of a job's state. The rows that come back may lack their large values, but for `submit`'s."""
+"""Every change of a job's state. The rows that come back may lack their large values."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import Any
 from psycopg.errors import ForeignKeyViolation
 from sqlalchemy import exc
 
-from stoker_schemas.codec import dumps, loads
+from stoker_schemas.codec import dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.kinds import KINDS
@@ -36,9 +36,6 @@ class Transitions:
                 raise Failure(Code.FILE_NOT_FOUND, "A file that the job names has just been deleted.") from None
             raise
         stored = {row.id: row for row in _rows(found)}
-        for job in jobs:
-            if (row := stored.get(job.id)) and row.input_omitted:
-                row.input, row.input_omitted = loads(job.input), False
         return [stored.get(job.id) for job in jobs]
 
     async def claim(self, model: str, worker: str, revision: str, count: int, suspects: int = 1) -> list[Claim]:
