@@ -118,6 +118,8 @@ class ScriptedRunner(Runner):
                 while time.monotonic() < until:
                     pass
             case "pause":
+                if "touch" in plan:
+                    Path(plan["touch"]).touch()
                 while not Path(plan["until"]).exists():
                     await asyncio.sleep(0.02)
             case "save":

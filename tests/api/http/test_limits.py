@@ -105,12 +105,12 @@ def test_too_many_sockets_and_subscriptions(cluster, http):
 def test_a_socket_that_reads_nothing_holds_little_delays_nobody_and_catches_up(cluster, client, tmp_path):
     api, gate = psutil.Process(cluster.apis[0].process.pid), tmp_path / "gate"
     # 24 MB of events, and then a wait, so that the large finished job plays no part in the measurement.
-    job = client.submit(
-        "generation", script(1001, step=0.005, text="x" * 24_000, then="pause", at=1000, until=str(gate))
-    )
+    paused = tmp_path / "paused"
+    pause = {"then": "pause", "at": 1000, "touch": str(paused), "until": str(gate)}
+    job = client.submit("generation", script(1001, step=0.005, text="x" * 24_000, **pause))
     with socket(cluster.url, f"/v1/jobs/{job.id}/ws", max_queue=1, ping_interval=None) as slow:
         before = api.memory_info().rss
-        while (cluster.redis.memory_usage(f"{cluster.settings.redis_prefix}:log:{job.id}", samples=0) or 0) < 23.9e6:
+        while not paused.exists():
             other = client.submit("generation", script())
             assert check_stream(over_websocket(cluster.url, other.id)).status == "succeeded"
         assert api.memory_info().rss - before < 12e6
