@@ -11,9 +11,10 @@ from rich.console import Console
 
 from stoker import Stoker
 from stoker_cli.stack.servers import free_port
-from tests.support.speech import speak
 
 STOKER = [sys.executable, "-m", "stoker_cli"]
+# Spoken by Piper's voice ljspeech, which was trained on the public-domain LJ Speech recordings.
+SPEECH = Path(__file__).with_name("speech.opus")
 console = Console(highlight=False, markup=False)
 
 
@@ -58,8 +59,7 @@ def main(folder):
             show(url, "generate", "Name three lighthouses.", "--max-new-tokens", "60")
             cancel_in_mid_sentence(client)
         show(url, "beam", "The lighthouse keeper", "--raw", "--max-new-tokens", "16")
-        speak("The keeper lit the lamp at dusk. The ships came safely home.", folder / "speech.wav")
-        show(url, "transcribe", str(folder / "speech.wav"), "--format", "srt")
+        show(url, "transcribe", str(SPEECH), "--format", "srt")
         show(url, "jobs")
     finally:
         stack.terminate()

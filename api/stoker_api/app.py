@@ -17,6 +17,7 @@ from stoker_api.routes import (
     access,
     batches,
     console,
+    control,
     files,
     fleet,
     jobs,
@@ -31,6 +32,7 @@ from stoker_api.routes import (
 from stoker_api.state import AppState
 from stoker_schemas import __version__
 from stoker_schemas.config import Settings
+from stoker_store.postgres.database import DatabaseUnavailable
 
 _DESCRIPTION = """Submit an inference job, then poll it, follow its events or cancel it.
 
@@ -46,6 +48,9 @@ def create_app(settings: Settings) -> FastAPI:
         app.state.limits = settings.limits
         app.state.tenant_config = settings.tenant
         app.state.memory = state.memory
+        # The first request must see what was changed at run time.
+        with contextlib.suppress(DatabaseUnavailable):
+            await state.fleet_view.refresh()
         state.start()
         yield
         await state.stop()
@@ -70,6 +75,7 @@ def create_app(settings: Settings) -> FastAPI:
         tokenize,
         access,
         fleet,
+        control,
         kinds,
         batches,
         openai,

@@ -19,6 +19,7 @@ from stoker_api.jobs.queue_position import QueuePositions
 from stoker_api.jobs.service import JobService
 from stoker_api.jobs.submit import Submitter
 from stoker_api.keeper.thread import KeeperThread
+from stoker_api.models.control import Control
 from stoker_api.models.fleet_view import FleetView
 from stoker_api.models.health import HealthCheck
 from stoker_api.models.metrics import Metrics
@@ -56,6 +57,7 @@ class AppState:
 
         self.fleet_view = FleetView(store, settings)
         self.catalogs = TenantCatalogs(settings, self.fleet_view, store.fleet)
+        self.control = Control(store.config_changes, store.fleet, self.fleet_view)
 
         positions = QueuePositions(store.queries, self.fleet_view, settings)
         self.jobs = JobService(store=store, positions=positions, signer=self.signer, tasks=self._tasks)

@@ -34,6 +34,11 @@ class App(typer.Typer):
 
         return decorate
 
+    def default(self, function: Function) -> Function:
+        """What the group does when it is given no command. The function's first parameter is the context."""
+        self.callback(invoke_without_command=True)(_with_flags_spelt_out(function))
+        return function
+
 
 def _with_flags_spelt_out(function: Callable[..., Any]) -> Callable[..., Any]:
     """Typer reads options from a signature, so give it one with a parameter for each shared flag."""

@@ -28,6 +28,23 @@ def typed_input(arguments: list[str], schema: Json | None) -> Json:
     return {name: model.inner(name).read(name, values) for name, values in texts.items()}
 
 
+def typed_settings(arguments: list[str], schema: Json) -> Json:
+    """A patch of a config table. `NAME=` unsets a setting, and `engine.NAME=VALUE` is one key of a table in it."""
+    patch: Json = {}
+    plain = []
+    for argument in arguments:
+        name, equals, text = argument.partition("=")
+        table, dot, key = name.partition(".")
+        if equals and dot:
+            inner = _Field([schema], dict(walk(schema))).inner(table).inner(key)
+            patch.setdefault(table, {})[key] = inner.read(name, [text]) if text else None
+        elif equals and not text:
+            patch[name] = None
+        else:
+            plain.append(argument)
+    return typed_input(plain, schema) | patch
+
+
 class _Field:
     def __init__(self, schemas: list[Any], parts: dict[str, Json]) -> None:
         self._parts = parts

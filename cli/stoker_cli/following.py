@@ -20,6 +20,9 @@ _REASONS = {
     "no_workers": "no worker is running",
     "loading": "the model is loading",
     "workers_failing": "the model fails to load",
+    "model_removed": "the model has been removed from the config",
+    "paused": "the pool is paused",
+    "waiting_for_memory": "other models hold the memory that this one needs",
     "tenant_limit": "your tenant runs as many jobs as it may",
 }
 

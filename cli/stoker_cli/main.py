@@ -16,9 +16,12 @@ from stoker_cli.commands import (
     fleet,
     generate,
     image,
+    install,
     jobs,
     keys,
+    models,
     servers,
+    tenants,
     transcribe,
 )
 from stoker_cli.commands import run as run_command
@@ -27,9 +30,14 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
 
 app = App(no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (servers, backup, doctor, generate, beam, transcribe, image, embed, run_command, batch, jobs, fleet):
+for module in (servers, install, backup, doctor):
+    app.add_typer(module.app)
+for module in (generate, beam, transcribe, image, embed, run_command, batch, jobs, fleet):
     app.add_typer(module.app)
 app.add_typer(keys.app, name="keys", rich_help_panel="Serve")
+app.add_typer(models.app, name="models", rich_help_panel="Fleet")
+app.add_typer(tenants.app, name="tenants", rich_help_panel="Fleet")
+app.add_typer(tenants.usage_app)
 
 
 def _show_version(asked: bool) -> None:

@@ -21,9 +21,13 @@ def default_config() -> Path | None:
     return file if (file := Path("stoker.toml")).is_file() else None
 
 
-def server_settings(config: Path | None, data: Path | None, **overrides: Any) -> Settings:
+def require_server_extra() -> None:
     if not all(map(importlib.util.find_spec, ("celery", "fastapi", "psycopg"))):
         raise ConfigError('This is a client-only install. To run the service, install it with the "server" extra.')
+
+
+def server_settings(config: Path | None, data: Path | None, **overrides: Any) -> Settings:
+    require_server_extra()
     # At its default of 700, the collector takes a tenth of a server's start.
     gc.set_threshold(20_000)
     from stoker_store.runtime.logs import set_up_logging

@@ -4,6 +4,7 @@ import typing
 
 from stoker.errors import ApiError, StokerError, Unreachable, WaitTimeout
 from stoker_schemas import __version__
+from stoker_schemas.access import Tenant
 from stoker_schemas.batches import Batch
 from stoker_schemas.events import Event
 from stoker_schemas.files import File
@@ -30,6 +31,7 @@ __all__ = [
     "Status",
     "Stoker",
     "StokerError",
+    "Tenant",
     "Unreachable",
     "WaitTimeout",
     "Worker",

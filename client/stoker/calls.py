@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from stoker.errors import ApiError
 from stoker.uploads import Upload, paths_in
-from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, UsageList
+from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, Tenant, TenantList, UsageList
 from stoker_schemas.batches import Batch, BatchPage
 from stoker_schemas.codec import loads
 from stoker_schemas.files import File
@@ -165,7 +165,7 @@ def page(order: Order, after: str | None, filters: Filters) -> Call[JobPage]:
 
 
 def group(name: str) -> Call[Group]:
-    return Call("GET", f"/v1/groups/{quote(name, safe='').replace('.', '%2E')}", Group.model_validate)
+    return Call("GET", _path("groups", name), Group.model_validate)
 
 
 def upload(content: Upload, purpose: str) -> Call[File]:
@@ -216,6 +216,46 @@ def models() -> Call[list[Model]]:
     return Call("GET", "/v1/models", lambda answer: ModelList.model_validate(answer).data)
 
 
+def model(name: str) -> Call[Model]:
+    return Call("GET", _path("models", name), Model.model_validate)
+
+
+def put_model(name: str, table: Mapping[str, Any]) -> Call[Model]:
+    return Call("PUT", _path("models", name), Model.model_validate, table)
+
+
+def update_model(name: str, patch: Mapping[str, Any]) -> Call[Model]:
+    return Call("PATCH", _path("models", name), Model.model_validate, patch)
+
+
+def remove_model(name: str) -> Call[None]:
+    return Call("DELETE", _path("models", name), lambda _: None)
+
+
+def reset_model(name: str) -> Call[Model]:
+    return Call("POST", f"{_path('models', name)}/reset", Model.model_validate)
+
+
+def tenants() -> Call[list[Tenant]]:
+    return Call("GET", "/v1/tenants", lambda answer: TenantList.model_validate(answer).data)
+
+
+def put_tenant(name: str, limits: Mapping[str, Any]) -> Call[Tenant]:
+    return Call("PUT", _path("tenants", name), Tenant.model_validate, limits)
+
+
+def update_tenant(name: str, limits: Mapping[str, Any]) -> Call[Tenant]:
+    return Call("PATCH", _path("tenants", name), Tenant.model_validate, limits)
+
+
+def pause(model: str) -> Call[Pool]:
+    return Call("POST", f"{_path('pools', model)}/pause", Pool.model_validate)
+
+
+def resume(model: str) -> Call[Pool]:
+    return Call("POST", f"{_path('pools', model)}/resume", Pool.model_validate)
+
+
 def pools() -> Call[list[Pool]]:
     return Call("GET", "/v1/pools", lambda answer: PoolList.model_validate(answer).data)
 
@@ -225,7 +265,11 @@ def workers() -> Call[list[Worker]]:
 
 
 def drain(worker_id: str) -> Call[Worker]:
-    return Call("POST", f"/v1/workers/{quote(worker_id, safe='')}/drain", Worker.model_validate)
+    return Call("POST", f"{_path('workers', worker_id)}/drain", Worker.model_validate)
+
+
+def resume_worker(worker_id: str) -> Call[Worker]:
+    return Call("POST", f"{_path('workers', worker_id)}/resume", Worker.model_validate)
 
 
 def token(jobs: Sequence[JobRef], scopes: Sequence[Scope], ttl_seconds: int, all_jobs: bool) -> Call[BrowserToken]:
@@ -237,6 +281,11 @@ def token(jobs: Sequence[JobRef], scopes: Sequence[Scope], ttl_seconds: int, all
 def usage(days: int, all_tenants: bool) -> Call[list[DayOfUsage]]:
     query = {"days": days, "all_tenants": all_tenants}
     return Call("GET", "/v1/usage", lambda answer: UsageList.model_validate(answer).data, query=query)
+
+
+def _path(collection: str, name: str) -> str:
+    # A name of dots alone would be read as a step up.
+    return f"/v1/{collection}/{quote(name, safe='').replace('.', '%2E')}"
 
 
 def _once(key: str | None) -> dict[str, str]:

@@ -25,7 +25,7 @@ from stoker.errors import WaitTimeout
 from stoker.retrying import RETRYABLE, Replicas, Tries, check
 from stoker.sse import EventReader
 from stoker.uploads import OnProgress, Source, Upload, replacing, with_file_ids
-from stoker_schemas.access import BrowserToken, DayOfUsage, Scope
+from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, Tenant
 from stoker_schemas.batches import Batch
 from stoker_schemas.events import Event
 from stoker_schemas.files import File
@@ -204,6 +204,44 @@ class Stoker:
     def models(self) -> list[Model]:
         return self._send(calls.models())
 
+    def model(self, name: str) -> Model:
+        """By its name, an alias or its source."""
+        return self._send(calls.model(name))
+
+    def put_model(self, name: str, /, **table: Any) -> Model:
+        """Add a model or replace its settings, which are those of its table in the config file."""
+        return self._send(calls.put_model(name, table))
+
+    def update_model(self, name: str, /, **settings: Any) -> Model:
+        """Change only these. None unsets one, and `engine` and `adapters` change key by key."""
+        return self._send(calls.update_model(name, settings))
+
+    def remove_model(self, name: str) -> None:
+        """It takes no new jobs, and finishes those that it has."""
+        return self._send(calls.remove_model(name))
+
+    def reset_model(self, name: str) -> Model:
+        """Go back to the config file's settings."""
+        return self._send(calls.reset_model(name))
+
+    def tenants(self) -> list[Tenant]:
+        return self._send(calls.tenants())
+
+    def put_tenant(self, name: str, /, **limits: Any) -> Tenant:
+        """Replace any earlier change. None lifts a limit, and the rest follow the config file."""
+        return self._send(calls.put_tenant(name, limits))
+
+    def update_tenant(self, name: str, /, **limits: Any) -> Tenant:
+        """Change only these."""
+        return self._send(calls.update_tenant(name, limits))
+
+    def pause(self, model: str) -> Pool:
+        """None of the pool's jobs starts until `resume`."""
+        return self._send(calls.pause(model))
+
+    def resume(self, model: str) -> Pool:
+        return self._send(calls.resume(model))
+
     def pools(self) -> list[Pool]:
         return self._send(calls.pools())
 
@@ -212,6 +250,10 @@ class Stoker:
 
     def drain(self, worker_id: str) -> Worker:
         return self._send(calls.drain(worker_id))
+
+    def resume_worker(self, worker_id: str) -> Worker:
+        """Put a drained worker back to work."""
+        return self._send(calls.resume_worker(worker_id))
 
     def token(
         self, *jobs: JobRef, scopes: Sequence[Scope] = ("read",), ttl_seconds: int = 600, all_jobs: bool = False

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from deploy.check.programs import run
 from stoker_cli.stack.part import Part
-from stoker_cli.stack.programs import installed
 from stoker_cli.stack.servers import free_port
+from stoker_workers.conda import installed
 from tests.support.cluster import answers, reaper
 
 # Those that make pods from the chart's objects, and give each namespace its default account.

@@ -14,8 +14,8 @@ from deploy.check.containers import Container
 from deploy.check.images import Images
 from deploy.check.programs import run
 from stoker import Stoker
-from stoker_cli.stack.programs import installed
 from stoker_cli.stack.servers import free_port
+from stoker_workers.conda import installed
 from tests.support.cluster import ROOT, Servers, answers
 from tests.support.models import reference_model, text_model
 

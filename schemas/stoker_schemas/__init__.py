@@ -8,7 +8,7 @@ Text kinds       generation, beam, text, deltas, prompts, tools, structured, jso
                  chat_template, conversations
 Other kinds      whisper, whisper_config, transcripts; image; embed; custom, input_schema, places
 Operating        access, fleet
-Settings         config, model_config, config_loader, default_models, hardware, nvml
+Settings         config, model_config, config_loader, changes, file_only, default_models, hardware, nvml
 Dialects         openai, tgi
 """
 

@@ -72,6 +72,25 @@ def _webhook_key(secret: str) -> bytes:
     return base64.b64decode(secret.removeprefix("whsec_") + "==")
 
 
+class Tenant(Answer):
+    name: str
+    max_priority: int | None = None
+    max_running: int | None = None
+    max_queued: int | None = None
+    max_sockets: int | None = None
+    requests_per_second: float | None = None
+    models: list[str] | None = None
+    has_webhook_secret: bool
+    changed: list[str]
+    """The settings that were changed at run time, and so no longer follow the config file."""
+    queued: int
+    running: int
+
+
+class TenantList(Answer):
+    data: list[Tenant]
+
+
 class TokenRequest(Request):
     scopes: list[Scope] = Field(["read"], min_length=1)
     """`read` and `cancel` apply to the jobs below, and `upload` to `POST /v1/files`."""

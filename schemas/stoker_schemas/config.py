@@ -101,6 +101,12 @@ class Settings(Closed):
     """How long an ended job is kept with its outputs, and an upload that no job names."""
     memory_gib: float | None = Field(None, gt=0)
     """What `stoker up` may use on each card, or of RAM if there is none. The default is 95% of a card."""
+    turn_seconds: float = Field(60, gt=0)
+    """Under `stoker up`, how long a busy model keeps memory that another waits for. See [turns](turns.md)."""
+    sleep_engines: bool = True
+    """On a GPU, a vLLM engine that gives way sleeps in RAM if there is room. Otherwise it is stopped."""
+    llama_server: str | None = None
+    """The path of your own build of `llama-server`, for GGUF models. The default comes from conda-forge."""
     share_gpus: bool = False
     """Workers that are started one by one, as under Compose, divide the machine's cards as `stoker up` would."""
     fast_starts: bool = True

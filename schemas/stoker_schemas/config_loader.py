@@ -87,6 +87,6 @@ def _read(file: Path) -> Json:
 
 
 def _locate(source: str, base: Path) -> str:
-    """A folder as an absolute path, and a hub name as it is."""
+    """A folder or a file as an absolute path, and a hub name as it is."""
     folder = base / Path(source).expanduser()
-    return os.path.normpath(folder.absolute()) if source.startswith((".", "~")) or folder.is_dir() else source
+    return os.path.normpath(folder.absolute()) if source.startswith((".", "~")) or folder.exists() else source

@@ -1,7 +1,7 @@
 """What a kind of job and a task declare. Each does so once, in its own module, and `kinds` collects them."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from stoker_schemas.base import Answer
@@ -11,6 +11,8 @@ from stoker_schemas.implied_needs import IMPLIED_NEEDS
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.progress import Update
 from stoker_schemas.vocabulary import Vocabulary
+
+_GGUF_SETTINGS = ("adapters", "chat_template", "stopping_rules", "output_parsers")
 
 Measure = Callable[[Json, Json], float]
 """Given a job's result and `progress` so far, an amount of work."""
@@ -81,6 +83,22 @@ class TaskSpec:
     """Whether a model with this `engine` table can go on with every job that it was stopped in."""
     source_is_code: bool = False
     """A model's `source` names a class, as `module:Class`, and not a checkpoint."""
+    engine_keys: tuple[str, ...] = ()
+    """Those of its `engine` table that are Stoker's own, where the rest go to vLLM."""
+    gguf_runner: str | None = None
+    """The runner for a source that is a GGUF file, if it can have one."""
+
+    def for_gguf(self) -> "TaskSpec":
+        assert self.gguf_runner
+        return replace(
+            self,
+            runner=self.gguf_runner,
+            estimate="stoker_workers.gguf.estimate:estimate",
+            preload="stoker_workers.gguf.preload:preload",
+            uses_vllm=False,
+            settings=tuple(name for name in self.settings if name in _GGUF_SETTINGS),
+            resumes=lambda _engine: True,
+        )
 
 
 def amount(report: object, key: str) -> float:

@@ -73,5 +73,6 @@ TASK = TaskSpec(
     estimate="stoker_workers.embed.estimate:estimate",
     preload="stoker_workers.text.preload:preload",
     uses_vllm=True,
+    gguf_runner="stoker_workers.gguf.embed:GgufEmbedRunner",
     has_tokenizer=True,
 )

@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from stoker_schemas.base import Answer
+from stoker_schemas.base import Answer, quoted, suggestion
+from stoker_schemas.errors import Code, refused_option
 
 
 class ModelLimits(Answer):
@@ -18,12 +19,16 @@ class ModelLimits(Answer):
     """The same for reasoning."""
     adapters: list[str] | None = None
     """The LoRA adapters that a job may name."""
+    adapter_errors: dict[str, str] | None = Field(None, exclude_if=lambda errors: not errors)
+    """Those in its settings that could not be loaded, each with the reason."""
     max_images: int | None = None
     """In the messages of one job."""
     max_scored_tokens: int | None = None
     """The longest prompt that `prompt_logprobs` takes."""
     unsupported: dict[str, str] | None = None
     """Options of `generation` that this model refuses, each with the reason."""
+    unsupported_kinds: dict[str, str] | None = Field(None, exclude_if=lambda kinds: not kinds)
+    """The same for whole kinds of its task."""
     dtype: str | None = None
     """Of a text model's weights, such as `torch.bfloat16`."""
     device: str | None = None
@@ -36,6 +41,13 @@ class ModelLimits(Answer):
     """A custom model's, encoded, since Postgres would reorder its fields. Clients get it as the model's own field."""
     result_schema: str | None = Field(None, exclude_if=lambda schema: schema is None)
     """The same for its result."""
+
+    def check_adapter(self, name: str | None) -> None:
+        if name in (errors := self.adapter_errors or {}):
+            raise refused_option("adapter", f"{quoted(name)} cannot be used. {errors[name]}", Code.UNSUPPORTED)
+        if name and self.adapters is not None and name not in self.adapters:
+            known = f"It has: {', '.join(self.adapters) or 'none'}.{suggestion(name, self.adapters)}"
+            raise refused_option("adapter", f"The model has no {quoted(name)}. {known}", Code.UNSUPPORTED)
 
 
 class ModelFacts(Answer):

@@ -29,6 +29,12 @@ class Model(Answer):
     """The JSON Schema of a custom model's input, once a worker has loaded it. A file has `"format": "file"`."""
     result_schema: dict[str, Any] | None = None
     """The same for its result."""
+    loaded: bool = False
+    """Whether a worker has loaded it with its present settings."""
+    config: dict[str, Any] | None = None
+    """For an admin: its table of settings, without `watermark_key`."""
+    changed: list[str] | None = None
+    """For an admin: the settings that were changed at run time, and so no longer follow the config file."""
 
 
 class Folding(Answer):
@@ -59,8 +65,10 @@ class KindList(Answer):
 class Pool(Answer):
     model: str
     state: str
-    """`ready`, `busy` (no free slot), `loading`, `failing`, `stopped` (no workers) or `removed` (it has jobs, but
-    is in no replica's config)."""
+    """`ready`, `busy` (no free slot), `loading`, `failing`, `stopped` (no workers), `paused`,
+    `waiting_for_memory` or `removed` (it has jobs, but is in no replica's config)."""
+    detail: str | None = None
+    """What memory it waits for."""
     error: str | None = None
     """Why the model last failed to load, or when the jobs of a removed one will fail."""
     queued: int
@@ -77,13 +85,13 @@ class Worker(Answer):
     host: str
     pid: int
     state: str
-    """`loading`, `ready`, `busy` or `draining`."""
+    """`loading`, `ready`, `busy`, `draining` or `sleeping` (its engine waits in RAM for its next turn)."""
     detail: str | None = None
     """What a loading worker is doing."""
     slots: int
     running: int
     parked: bool = False
-    """It was drained through the API, and takes no more jobs until it is started again."""
+    """It was drained through the API, and takes no more jobs until it is resumed."""
     engine: dict[str, float] = Field(default_factory=dict)
     """The engine's own gauges, such as `batch`, `peak_batch` and `kv_usage`."""
     started_at: datetime
@@ -100,6 +108,12 @@ class PoolList(Answer):
 
 class WorkerList(Answer):
     data: list[Worker]
+
+
+class RemovedModel(Answer):
+    id: str
+    object: str = "model"
+    deleted: bool = True
 
 
 class Health(Answer):

@@ -144,8 +144,11 @@ class ImageInput(JobInput):
         return max(steps, 1) * (self.width or self.height or 1024) * (self.height or self.width or 1024) / 2**20
 
     def check(self, limits: ModelLimits) -> None:
+        limits.check_adapter(self.adapter)
         if known := getattr(limits, "image", None):
-            self.check_against(ImageLimits.model_validate(known))
+            # These are the newer, after a change at run time.
+            adapters = {} if limits.adapters is None else {"adapters": limits.adapters}
+            self.check_against(ImageLimits.model_validate(known | adapters))
 
     def check_against(self, model: ImageLimits) -> None:
         if self.mode not in model.modes:

@@ -44,7 +44,8 @@ class QueuePlace(Answer):
     eta_seconds: float | None = None
     """A guess at the wait, from how long the pool's recent jobs took."""
     reason: str
-    """`busy`, `no_workers`, `loading`, `workers_failing`, `model_removed` or `tenant_limit`."""
+    """`busy`, `no_workers`, `loading`, `workers_failing`, `model_removed`, `tenant_limit`, `paused` or
+    `waiting_for_memory`."""
 
 
 class Attempt(Answer):

@@ -7,12 +7,14 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from stoker_schemas.base import Closed, Label, quoted, refuse
+from stoker_schemas.declarations import TaskSpec
 from stoker_schemas.kinds import TASKS, Task
 
 WATERMARK_KEY = 15_485_863
 AUTO = "auto"
 
 _IMPORT_PATH = r"^[\w.]+:\w+$"
+_GGUF = re.compile(r"(?is).+\.gguf|[\w.-]+/[\w.-]+:[\w.-]+")
 ImportPath = Annotated[str, Field(pattern=_IMPORT_PATH)]
 
 
@@ -21,7 +23,8 @@ class ModelConfig(Closed):
     """`text`, `whisper`, `image`, `embed` or `custom`. The first model of each task is its default."""
     source: str = Field(min_length=1)
     """A Hugging Face name, a folder relative to the config file, or `auto` for the default on the worker's card.
-    For a [custom model](custom.md), its class, as `module:Class`."""
+    A [`.gguf` file or `owner/repo:QUANT`](gguf.md) runs on llama.cpp. For a [custom model](custom.md), its class, as
+    `module:Class`."""
     revision: str | None = None
     """A branch, tag or commit on the hub. For a custom model, your name for the version of its code."""
     aliases: list[Label] = Field(default_factory=list)
@@ -29,7 +32,7 @@ class ModelConfig(Closed):
     slots: int = Field(32, ge=1, le=4096)
     """Jobs that one worker runs at once. For image and custom models, the default is 1."""
     min_workers: int = Field(1, ge=0)
-    """0 starts a worker on the first job."""
+    """0 starts a worker on the first job. Under `stoker up`, these too give way to jobs that need their memory."""
     max_workers: int = Field(1, ge=0)
     """The most that `stoker up` starts, and at least `min_workers` unless set."""
     idle_seconds: float = Field(300, ge=0)
@@ -43,8 +46,8 @@ class ModelConfig(Closed):
     memory_gib: float | None = Field(None, gt=0)
     """What one worker needs on each of its cards, in place of the [estimate](gpus.md#memory)."""
     engine: dict[str, Any] = Field(default_factory=dict)
-    """Passed to the engine. For text, embeddings and Whisper, these are vLLM's engine arguments. A custom model gets
-    them as `self.settings`."""
+    """Passed to the engine. For text, embeddings and Whisper, these are vLLM's engine arguments. A GGUF model has
+    [its own](gguf.md#settings), and a custom model gets them as `self.settings`."""
     adapters: dict[Label, str] = Field(default_factory=dict)
     """LoRA adapters that jobs may name, each a folder or a Hugging Face name."""
     chat_template: str | None = Field(None, pattern=r"\{[{%]")
@@ -79,16 +82,27 @@ class ModelConfig(Closed):
         self._folder = folder
 
     @property
+    def is_gguf(self) -> bool:
+        return bool(_GGUF.fullmatch(self.source)) and not (self.runner or TASKS[self.task].source_is_code)
+
+    @property
+    def spec(self) -> TaskSpec:
+        """Its task, on the engine that its source calls for."""
+        task = TASKS[self.task]
+        return task.for_gguf() if self.is_gguf and task.gguf_runner else task
+
+    @property
     def runs_own_code(self) -> bool:
         """The operator's, so nothing is known of its engine or its size."""
         return bool(self.runner or not TASKS[self.task].estimate)
 
     @model_validator(mode="after")
     def _workers_agree(self) -> Self:
-        if "max_workers" not in self.model_fields_set:
-            self.max_workers = max(self.min_workers, 1)
-        if "slots" not in self.model_fields_set and TASKS[self.task].slots != self.slots:
-            self.slots = TASKS[self.task].slots
+        for name, default in (("max_workers", max(self.min_workers, 1)), ("slots", self.spec.slots)):
+            if name not in self.model_fields_set:
+                setattr(self, name, default)
+                # It stays a default, which follows a later change of what it depends on.
+                self.model_fields_set.discard(name)
         if self.max_workers < self.min_workers:
             raise refuse("max_workers", f"Must be at least min_workers, {self.min_workers} (got {self.max_workers}).")
         return self
@@ -99,9 +113,13 @@ class ModelConfig(Closed):
             raise refuse("source", f"Task {self.task!r} has no default model.")
         if TASKS[self.task].source_is_code and not (self.runner or re.fullmatch(_IMPORT_PATH, self.source)):
             raise refuse("source", f"Must name a class, as `module:Class` (got {quoted(self.source)}).")
+        if self.is_gguf and not TASKS[self.task].gguf_runner:
+            raise refuse("source", f"A GGUF file cannot serve task {self.task!r}.")
         for name in ModelConfig.model_fields:
             takers = [task.name for task in TASKS.values() if name in task.settings]
             is_set = getattr(self, name) != ModelConfig.model_fields[name].get_default(call_default_factory=True)
             if takers and is_set and self.task not in takers:
                 raise refuse(name, f"Is for {' and '.join(takers)} models, and this one has task {self.task!r}.")
+            if takers and is_set and name not in self.spec.settings:
+                raise refuse(name, "Does not apply to a GGUF model, which runs on llama.cpp.")
         return self

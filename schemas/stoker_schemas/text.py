@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from stoker_schemas.base import Answer, Label, quoted, refuse, suggestion
+from stoker_schemas.base import Answer, Label, refuse
 from stoker_schemas.codec import Json
 from stoker_schemas.declarations import TaskSpec, tokens_used
 from stoker_schemas.errors import Code, refused_option
@@ -124,9 +124,7 @@ class TextInput(PromptInput):
         if limits.max_images is not None and (count := len(self.images())) > limits.max_images:
             takes = f"at most {limits.max_images} images (got {count})" if limits.max_images else "no images"
             raise refused_option("messages", f"This model takes {takes}.", Code.UNSUPPORTED)
-        if self.adapter and limits.adapters is not None and self.adapter not in limits.adapters:
-            known = f"It has: {', '.join(limits.adapters) or 'none'}.{suggestion(self.adapter, limits.adapters)}"
-            raise refused_option("adapter", f"The model has no {quoted(self.adapter)}. {known}", Code.UNSUPPORTED)
+        limits.check_adapter(self.adapter)
         self.check_length(len(self.token_ids or [0]), limits)
 
     def check_length(self, prompt_tokens: int, limits: ModelLimits) -> None:
@@ -234,6 +232,7 @@ TASK = TaskSpec(
         "watermark_key",
         "max_scored_tokens",
     ),
+    gguf_runner="stoker_workers.gguf.text:GgufTextRunner",
     core_weight=6,
     has_tokenizer=True,
     stand_ins=("tgi", "dummy"),

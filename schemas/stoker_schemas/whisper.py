@@ -14,6 +14,7 @@ from stoker_schemas.facts import ModelLimits
 from stoker_schemas.gen_ai import GenAI
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.progress import Append, Update
+from stoker_schemas.whisper_config import WhisperConfig
 
 EXAMPLE: Json = {"file_id": "file_0646c1a5e3b2f04d1c9a7be03f52", "word_timestamps": True}
 
@@ -193,6 +194,7 @@ TASK = TaskSpec(
     uses_vllm=True,
     # The runner refuses them with its reason, but a runner of one's own may take them.
     settings=("adapters",),
+    engine_keys=tuple(WhisperConfig.model_fields),
     core_weight=1.5,
     stand_ins=("whisper-1",),
 )

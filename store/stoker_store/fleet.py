@@ -5,16 +5,17 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 from sqlalchemy import delete, func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 
-from stoker_schemas.codec import storable
+from stoker_schemas.codec import dumps, storable
 from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_schemas.model_config import ModelConfig
 from stoker_store.postgres.database import Database
-from stoker_store.postgres.tables import models, workers
+from stoker_store.postgres.tables import config_changes, models, pools, workers
 
 
 @dataclass(slots=True)
@@ -37,6 +38,15 @@ class WorkerRow:
     drain_requested: bool = False
     presence: str | None = None
     """Names the subscription that it holds in Redis, whose end shows its death. None while it has none."""
+    idle_seconds: float | None = None
+    """Since its last job left. None until it has had one."""
+
+
+class Instructions(NamedTuple):
+    """The answer to a worker's report."""
+
+    drain_requested: bool
+    config_version: str
 
 
 @dataclass(slots=True)
@@ -62,6 +72,9 @@ class Overview:
     removed_since: dict[str, datetime]
     keeper_absent_seconds: float | None
     """How long no replica has led the keepers. 0 while one does, and None if none ever has."""
+    config_version: str
+    paused: list[str]
+    waits_for_memory: dict[str, str]
 
 
 # Skips along the index from one model to the next, so that no backlog is read.
@@ -86,7 +99,11 @@ _OVERVIEW = text(f"""
         EXISTS (SELECT FROM jobs WHERE status = 'running') AS any_running,
         (SELECT coalesce(json_object_agg(name, since), '{{}}') FROM removed_models) AS removed_since,
         (SELECT greatest(0, extract(epoch FROM now() - expires_at))::float8 FROM leases WHERE name = 'keeper')
-            AS keeper_absent_seconds
+            AS keeper_absent_seconds,
+        (SELECT version FROM config_changes) AS config_version,
+        ARRAY(SELECT model FROM pools WHERE paused) AS paused,
+        (SELECT coalesce(json_object_agg(model, waits_for), '{{}}') FROM pools WHERE waits_until > now())
+            AS waits_for_memory
 """)
 _OVERVIEW_TYPE = TypeAdapter(Overview)
 _TAKE_DEAD_LOADERS = text(
@@ -101,6 +118,13 @@ _MARK_REMOVED = text("""
         RETURNING name, since
     )
     TABLE marked UNION ALL SELECT name, since FROM removed_models WHERE name = ANY(CAST(:names AS text[]))
+""")
+_NOTE_WAITS = text("""
+    WITH waits AS (SELECT * FROM json_each_text(CAST(:waits AS json))), over AS (
+        UPDATE pools SET waits_until = NULL WHERE waits_until IS NOT NULL AND model NOT IN (SELECT key FROM waits)
+    )
+    INSERT INTO pools (model, waits_for, waits_until) SELECT *, now() + make_interval(secs => :seconds) FROM waits
+    ON CONFLICT (model) DO UPDATE SET waits_for = excluded.waits_for, waits_until = excluded.waits_until
 """)
 
 
@@ -118,17 +142,31 @@ class Fleet:
     def __init__(self, database: Database) -> None:
         self._fetch = database.fetch
 
-    async def report(self, worker: WorkerRow, lease_seconds: float) -> bool:
-        """Says whether the worker should drain. A worker that is stopping reports a lease of 0."""
+    async def report(self, worker: WorkerRow, lease_seconds: float) -> Instructions:
+        """A worker that is stopping reports a lease of 0."""
         values = asdict(worker) | {"alive_until": func.now() + timedelta(seconds=lease_seconds)}
         del values["started_at"], values["drain_requested"]
         if not worker.metrics:
             del values["metrics"]
         statement = insert(workers).values(values).on_conflict_do_update(index_elements=["id"], set_=values)
-        return bool((await self._fetch(statement.returning(workers.c.drain_requested)))[0][0])
+        version = select(config_changes.c.version).scalar_subquery()
+        return Instructions(*(await self._fetch(statement.returning(workers.c.drain_requested, version)))[0])
 
     async def request_drain(self, worker_id: str) -> None:
         await self._fetch(update(workers).where(workers.c.id == worker_id).values(drain_requested=True))
+
+    async def withdraw_drain(self, worker_id: str) -> None:
+        """The worker then starts again, under the same id."""
+        drained = update(workers).where(workers.c.id == worker_id, workers.c.drain_requested)
+        await self._fetch(drained.values(drain_requested=False, started_at=func.now()))
+
+    async def set_paused(self, model: str, paused: bool) -> None:
+        statement = insert(pools).values(model=model, paused=paused)
+        await self._fetch(statement.on_conflict_do_update(index_elements=["model"], set_={"paused": paused}))
+
+    async def note_waits_for_memory(self, waits: dict[str, str], seconds: float) -> None:
+        """Just these pools wait, each for what its text says. That lapses unless it is said again in time."""
+        await self._fetch(_NOTE_WAITS, waits=dumps(waits), seconds=seconds)
 
     async def overview(self) -> Overview:
         return _OVERVIEW_TYPE.validate_python((await self._fetch(_OVERVIEW))[0]._asdict())
@@ -156,6 +194,16 @@ class Fleet:
         learned = facts.model_dump(include={"revision", "limits", "tokenizer"})
         learned |= {"source": source or config.source, "loaded_with": settings_digest(config)}
         await self._save_model(name, loaded_at=func.now(), error=None, failed_at=None, failing_since=None, **learned)
+
+    async def model_updated(self, name: str, config: ModelConfig, limits: ModelLimits) -> None:
+        """A worker has taken new settings without loading again."""
+        changes = {"limits": limits.model_dump(), "loaded_with": settings_digest(config)}
+        await self._fetch(update(models).where(models.c.name == name).values(changes))
+
+    async def forget_failure(self, name: str) -> None:
+        """Its settings are about to change, so it has to be tried again."""
+        failing = update(models).where(models.c.name == name, models.c.error.is_not(None))
+        await self._fetch(failing.values(error=None, failed_at=None, failing_since=None, loaded_with=None))
 
     async def model_failed(self, name: str, source: str | None, error: str) -> None:
         """With no source, for a model that is only in other replicas' configs, the stored one is kept."""

@@ -11,7 +11,7 @@ from sqlalchemy import text
 
 from stoker_schemas.codec import dumps
 from stoker_schemas.config import Settings
-from stoker_schemas.kinds import KINDS, TASKS
+from stoker_schemas.kinds import KINDS
 from stoker_store.fleet import DEAD_LOADER, QUEUED_MODELS
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import SCHEMA_REVISION
@@ -24,7 +24,9 @@ _ELECTION = f"""
     reported AS (
         INSERT INTO replicas (id, models, has_redis, schema_revision, alive_until)
         VALUES ({_ID}, CAST(:models AS jsonb), :has_redis, {SCHEMA_REVISION}, {_UNTIL})
-        ON CONFLICT (id) DO UPDATE SET has_redis = excluded.has_redis, alive_until = excluded.alive_until
+        ON CONFLICT (id) DO UPDATE SET has_redis = excluded.has_redis, alive_until = excluded.alive_until,
+            -- Keeping the stored value spares a large one from being written again.
+            models = CASE WHEN replicas.models = excluded.models THEN replicas.models ELSE excluded.models END
     ), preferred AS (
         SELECT FROM replicas WHERE id <> {_ID} AND alive_until > now()
             AND (has_redis, schema_revision) > (:has_redis, {SCHEMA_REVISION})
@@ -106,7 +108,7 @@ def summarize_models(settings: Settings) -> dict[str, ModelSummary]:
             aliases=config.aliases,
             kinds=[kind.name for kind in KINDS.values() if kind.task == config.task],
             barred_tenants=[tenant for tenant, models in allowed.items() if name not in models],
-            preemptible=TASKS[config.task].resumes(config.engine),
+            preemptible=config.spec.resumes(config.engine),
         )
         for name, config in settings.models.items()
     }
@@ -118,13 +120,20 @@ class Replicas:
     def __init__(self, database: Database, settings: Settings, replica_id: str) -> None:
         self._fetch = database.fetch
         self._id = replica_id
-        self.own_models = summarize_models(settings)
-        self._encoded_models = dumps(self.own_models)
+        self._settings = settings
+        self._summarized: object = None
+
+    @property
+    def own_models(self) -> dict[str, ModelSummary]:
+        # A change of the config replaces the tables, and never alters them.
+        if self._summarized != (tables := (self._settings.models, self._settings.tenants)):
+            self._summarized, self._own_models = tables, summarize_models(self._settings.model_copy())
+        return self._own_models
 
     async def survey(self, *, has_redis: bool, seconds: float) -> Survey:
         """In one statement: report alive for `seconds`, take or renew the lease for as long, and look for work."""
         (row,) = await self._fetch(
-            _SURVEY, id=self._id, models=self._encoded_models, has_redis=has_redis, seconds=seconds
+            _SURVEY, id=self._id, models=dumps(self.own_models), has_redis=has_redis, seconds=seconds
         )
         return Survey(now=row.now, batches_due=row.batches_due, work=row.work and Work(**row.work))
 

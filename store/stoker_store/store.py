@@ -8,6 +8,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.jobs import Status
 from stoker_store.batches import Batches
+from stoker_store.config_changes import ConfigChanges
 from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
 from stoker_store.jobs.deliveries import Deliveries
@@ -45,6 +46,7 @@ class Store:
         self.outlines = Outlines(self.database)
         self.large_events = LargeEvents(self.database)
         self.fleet = Fleet(self.database)
+        self.config_changes = ConfigChanges(self.database)
         self.files = Files(self.database, settings)
         self.batches = Batches(self.database, settings)
         self.keys = Keys(self.database)

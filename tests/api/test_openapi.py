@@ -101,6 +101,8 @@ def test_schemathesis_finds_no_server_error(deploy, tmp_path):
     flags = ["--checks", checks, "--max-examples", "12", "--seed", "1", "--suppress-health-check", "all"]
     # The first are the same routes as at the root. The second rightly says 503 once the run has drained a worker.
     flags += ["--exclude-path-regex", "^/(tgi/|health$)"]
+    # This would leave the other routes no model to reach.
+    flags += ["--exclude-operation-id", "remove_model"]
     (tmp_path / "flat.json").write_text(json.dumps(without_nested_formats(cluster.http.get("/openapi.json").json())))
     for spec, phases in [("flat.json", "coverage"), (f"{cluster.url}/openapi.json", "examples,fuzzing,stateful")]:
         command = [sys.executable, "-m", "schemathesis.cli", "run", spec, "--url", cluster.url, "--phases", phases]

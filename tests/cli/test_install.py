@@ -6,10 +6,14 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+from stoker_schemas.model_config import ModelConfig
+from stoker_workers import weights
 from tests.support.cluster import ROOT
+from tests.support.gguf_files import write_llama
 from tests.support.models import SMOLLM
 from tests.support.scripted import expected_text
 from tests.support.up import Up
+from tests.support.waiting import until
 
 
 def uv(*arguments):
@@ -39,10 +43,24 @@ def test_a_plain_install_is_a_light_client(wheel, tmp_path, cluster):
 
 @pytest.mark.model
 @pytest.mark.timeout(1500)
-def test_the_server_extra_installs_its_engine_and_runs_a_job(wheel, tmp_path):
-    stoker = install(tmp_path, f"{wheel}[server]")
+def test_the_server_extra_runs_gguf_without_torch_and_installs_a_light_engine_for_the_rest(wheel, tmp_path):
+    def has(package):
+        return bool(list(tmp_path.glob(f"env/lib/*/site-packages/{package}")))
+
+    stoker, capital = install(tmp_path, f"{wheel}[server]"), {"prompt": "The capital of France is", "max_new_tokens": 8}
+    write_llama(weights.fetch(ModelConfig(source=SMOLLM), print).folder, tmp_path / "chat.gguf", "Q8_0")
+    with Up(tmp_path, '[models.chat]\nsource = "chat.gguf"', [stoker], env={"PYTHONPATH": ""}).running() as client:
+        assert "Paris" in client.run("generation", capital).text
+        client.put_model("other", source=SMOLLM)
+        assert "Run `stoker install`" in until(lambda: client.pools()[1].error, 60)
+        client.remove_model("other")
+    assert not (has("*torch*") or has("vllm"))
+
+    (tmp_path / "stoker.toml").unlink()
     asked = subprocess.run([stoker, "up"], cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert (asked.returncode, "stoker up --yes" in asked.stderr) == (1, True)
     config = f'[models.chat]\nsource = "{SMOLLM}"\nengine = {{ dtype = "float32", max_model_len = 256 }}'
     with Up(tmp_path, config, [stoker], env={"PYTHONPATH": ""}).running(900) as client:
-        assert "Paris" in client.run("generation", {"prompt": "The capital of France is", "max_new_tokens": 8}).text
+        assert "Paris" in client.run("generation", capital).text
+    assert not (has("nvidia") or has("triton"))
+    assert int(subprocess.check_output(["du", "-s", "-B1", tmp_path / "env"]).split()[0]) < 3.5e9

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from stoker_cli.stack.programs import installed
+from stoker_workers.conda import installed
 from tests.support.cluster import ROOT
 
 pytestmark = pytest.mark.slow

@@ -13,9 +13,10 @@ import yaml
 
 from stoker import Stoker
 from stoker_cli.stack.part import Part
-from stoker_cli.stack.programs import installed, redis_server
+from stoker_cli.stack.programs import redis_server
 from stoker_cli.stack.servers import Postgres, free_port
 from stoker_schemas.config_loader import load_settings
+from stoker_workers.conda import installed
 from tests.support.cluster import ROOT, STOKER, answers, reaper, revive
 from tests.support.scripted import RUNNER, script
 from tests.support.waiting import until

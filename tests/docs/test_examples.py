@@ -33,7 +33,7 @@ def test_every_command_and_flag_exists():
     assert len(lines) > 20
     for line in lines:
         command, words = typer.main.get_command(app), shlex.split(re.sub(r"[][]", "", line), comments=True)[1:]
-        while hasattr(command, "commands"):
+        while hasattr(command, "commands") and words and not words[0].startswith("-"):
             command = command.commands[words.pop(0)]
         known = {flag for parameter in command.params for flag in parameter.opts}
         assert {word for word in words if re.fullmatch(r"--?[a-z-]*[a-z]", word)} <= known, line

@@ -229,7 +229,7 @@ class Cluster:
         settings = Settings(**self._given | changes) if "models" in changes else self.settings
         if model not in settings.models or settings.models[model].runs_own_code:
             return _WITHOUT_AN_ENGINE
-        modules, variables = self._forks or preload_for(settings, model)
+        modules, variables = self._forks or preload_for(settings.models[model], settings)
         return Preload(modules, {name: os.environ.get(name, value) for name, value in variables.items()} | env)
 
     def _start(self, name, arguments, env, changes, preload):

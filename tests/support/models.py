@@ -6,6 +6,7 @@ import functools
 import pytest
 
 from stoker_schemas.config import Settings
+from stoker_schemas.model_config import ModelConfig
 from stoker_workers.core.preload import preload_for
 from tests.support.cluster import ONE_THREAD, Cluster, warm
 from tests.support.groups import for_this_group
@@ -31,7 +32,7 @@ def reference_model():
 @pytest.fixture(scope="session")
 def forks():
     """For a `Cluster` of tiny text models: one thread and one process each. It imports while they are written."""
-    preload = preload_for(Settings(models={"chat": text_model()}), "chat")
+    preload = preload_for(ModelConfig(**text_model()), Settings())
     preload = preload._replace(variables=preload.variables | ONE_THREAD | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
     warm(preload)
     return preload

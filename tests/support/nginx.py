@@ -6,8 +6,8 @@ import socket
 from typing import NamedTuple
 
 from stoker_cli.stack.part import Part
-from stoker_cli.stack.programs import installed
 from stoker_cli.stack.servers import free_port
+from stoker_workers.conda import installed
 from tests.support.cluster import reaper
 from tests.support.examples import blocks
 

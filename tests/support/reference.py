@@ -21,6 +21,7 @@ from stoker_schemas.requests import JobRequest
 from stoker_schemas.text import Output
 from stoker_schemas.whisper import Segment, Word
 from stoker_schemas.whisper_config import WhisperConfig
+from stoker_workers.gguf.settings import GgufSettings
 from stoker_workers.image.settings import ImageSettings
 
 PAGE = Path(__file__).parents[2] / "docs/reference.md"
@@ -87,6 +88,7 @@ def render():
     parts += ["### `[limits]`", table(Limits), "### `[models.NAME]`", table(ModelConfig)]
     parts += ["### `engine` of a Whisper model", "Other keys go to vLLM.", table(WhisperConfig)]
     parts += ["### `engine` of an image model", table(ImageSettings)]
+    parts += ["### `engine` of a GGUF model", table(GgufSettings)]
     parts += ["### `[tenants.NAME]`", table(TenantConfig), "## Error codes"]
     codes = [f"| `{code}` | {code.status} | {code.meaning} |" for code in Code]
     return "\n\n".join([*parts, "\n".join(["| Code | HTTP | Meaning |", "|---|---|---|", *codes])]) + "\n"

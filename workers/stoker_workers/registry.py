@@ -3,13 +3,12 @@
 import importlib
 
 from stoker_schemas.config_loader import ConfigError
-from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.runner import Runner
 
 
 def runner_class(config: ModelConfig) -> type[Runner]:
-    path = config.runner or TASKS[config.task].runner
+    path = config.runner or config.spec.runner
     module, name = path.split(":")
     found = getattr(importlib.import_module(module), name, None)
     if not (isinstance(found, type) and issubclass(found, Runner)):

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Protocol
 
 from stoker_schemas.codec import Json
-from stoker_schemas.facts import ModelFacts
+from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.model_config import ModelConfig
 
 
 class EngineDead(Exception):
     """The engine can run no more jobs. The worker hands them all back and exits."""
+
+
+class RestartNeeded(Exception):
+    """The loaded engine cannot take the model's new settings. The worker hands its jobs back and loads again."""
 
 
 class Work(Protocol):
@@ -71,6 +75,8 @@ class Setup:
     debug: bool = False
     memory_gib: float | None = None
     """The most that the worker's own process may allocate for models, on the GPU if there is one."""
+    llama_server: str | None = None
+    """The setting of that name."""
 
 
 class Runner(ABC):
@@ -95,6 +101,18 @@ class Runner(ABC):
     def check(self) -> dict[str, float]:
         """Return the engine's gauges, or raise `EngineDead`. Called every second."""
         return {}
+
+    async def change_adapters(self, adapters: dict[str, str]) -> ModelLimits:
+        """Serve these from now on, beside running jobs, and return the new limits. Jobs may name them at once."""
+        raise RestartNeeded
+
+    async def sleep(self) -> bool:
+        """With no jobs running, move the engine off the GPU for a while. False if it cannot, and is to be closed."""
+        return False
+
+    async def wake(self) -> None:
+        """Undo `sleep`. If this raises, the worker exits."""
+        return
 
     async def close(self) -> None:
         """Release the engine."""

@@ -70,7 +70,7 @@ def fetch(config: ModelConfig, say: Callable[[str], None], ignore: Sequence[str]
     if (folder := Path(source)).is_absolute():
         if not folder.is_dir():
             raise ConfigError(f"There is no folder {source}.")
-        return Weights(folder, _fingerprint(folder))
+        return Weights(folder, fingerprint(folder, folder.rglob("*")))
     folder = download(config, list(SMALL_FILES), ignore, say)
     names_by_folder: dict[PurePosixPath, list[str]] = defaultdict(list)
     for path in _repository_files(source, folder):
@@ -117,10 +117,10 @@ def _repository_files(source: str, snapshot: Path) -> list[PurePosixPath]:
     return [PurePosixPath(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()]
 
 
-def _fingerprint(folder: Path) -> str:
+def fingerprint(folder: Path, files: Iterable[Path]) -> str:
     """The same on every machine that has these files, and quick however large they are."""
     digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(files):
         name = path.relative_to(folder)
         if path.is_file() and not any(part.startswith(".") for part in name.parts):
             size = path.stat().st_size

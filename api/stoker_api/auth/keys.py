@@ -42,6 +42,9 @@ class KeyCache:
     async def refresh(self) -> None:
         await self._refresh(None)
 
+    def tenants(self) -> set[str]:
+        return {key.tenant for key in self._by_id.values()}
+
     def is_valid(self, key: KeyRow) -> bool:
         return key.id in self._by_id
 

@@ -14,6 +14,8 @@ _REASON_BY_POOL_STATE = {
     "failing": "workers_failing",
     "stopped": "no_workers",
     "removed": "model_removed",
+    "paused": "paused",
+    "waiting_for_memory": "waiting_for_memory",
 }
 
 
@@ -38,9 +40,10 @@ class QueuePositions:
         }
 
     def _estimate_seconds(self, row: JobRow, position: int) -> float | None:
-        serving = [
-            worker for worker in self._fleet_view.workers if worker.model == row.model and worker.state != "draining"
-        ]
+        if self._fleet_view.state(row.model) == "paused":
+            return None
+        workers = [worker for worker in self._fleet_view.workers if worker.model == row.model]
+        serving = [worker for worker in workers if worker.state not in ("draining", "sleeping")]
         jobs_per_second = sum(worker.slots / worker.job_seconds for worker in serving if worker.job_seconds)
         if not jobs_per_second:
             return None

@@ -119,7 +119,7 @@ class Submitter:
         tenant = job.tenant
         catalog = self._catalogs.of(tenant)
         name = catalog.resolve(job.kind, model)
-        await catalog.check(name, job_input)
+        await catalog.check(name, job.kind, job_input)
         limits = self._settings.tenant(tenant)
         highest = (10 if sender.admin else 0) if limits.max_priority is None else limits.max_priority
         if job.priority > highest:

@@ -39,6 +39,9 @@ class Catalog:
         self._tokenizers: dict[str, tuple[datetime | None, Tokenizer | None]] = {}
         self._loading = asyncio.Lock()
 
+    def has(self, name: str) -> bool:
+        return name in self._models
+
     def canonical(self, name: str) -> str:
         return self._named(name) or name
 
@@ -60,11 +63,13 @@ class Catalog:
             raise Failure(Code.UNSUPPORTED, reason, "model")
         return name
 
-    async def check(self, name: str, job_input: JobInput) -> None:
+    async def check(self, name: str, kind: str, job_input: JobInput) -> None:
         """Refuse now what a worker would refuse later. Nothing is known before the model's first load."""
         known = self._known(name)
         if known is None or known.limits is None:
             return
+        if reason := (known.limits.unsupported_kinds or {}).get(kind):
+            raise Failure(Code.UNSUPPORTED, f"kind: {reason}", "kind")
         if known.limits.input_schema:
             # A schema is checked value by value, which for a large input is too long for the event loop.
             await in_turn(job_input.check, known.limits)
@@ -96,11 +101,12 @@ class Catalog:
             raise Failure(Code.MODEL_UNAVAILABLE, f"No worker has loaded {name!r} yet, so this is not known.")
         return known, known.limits
 
-    def describe(self) -> list[Model]:
-        return [self._describe(name) for name in self._models]
+    def describe(self, for_admin: bool = False) -> list[Model]:
+        return [self.describe_one(name, for_admin) for name in self._models]
 
-    def _describe(self, name: str) -> Model:
+    def describe_one(self, name: str, for_admin: bool) -> Model:
         config, known = self._models[name], self._known(name)
+        table = config.model_dump(exclude_unset=True, exclude={"watermark_key"})
         limits = known.limits if known else None
         return Model(
             id=name,
@@ -115,6 +121,9 @@ class Catalog:
             limits=limits.model_copy(update={"input_schema": None, "result_schema": None}) if limits else None,
             input_schema=loads(limits.input_schema) if limits and limits.input_schema else None,
             result_schema=loads(limits.result_schema) if limits and limits.result_schema else None,
+            loaded=self._fleet_view.is_loaded(name),
+            config=table if for_admin else None,
+            changed=list(self._fleet_view.config.changes.models.get(name, ())) if for_admin else None,
         )
 
     def _named(self, name: str) -> str | None:

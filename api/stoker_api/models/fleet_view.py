@@ -1,6 +1,7 @@
 """What this process knows of the fleet and its queues, never much more than a second old."""
 
 import contextlib
+import logging
 import math
 import sys
 import time
@@ -8,12 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
+from stoker_schemas.changes import LiveConfig
 from stoker_schemas.config import Settings
 from stoker_schemas.fleet import Pool
 from stoker_store.fleet import ModelRow, WorkerRow, settings_digest
 from stoker_store.jobs.queries import Band, Load
 from stoker_store.postgres.grouping import Grouper
 from stoker_store.store import Store
+
+log = logging.getLogger(__name__)
 
 _CHEAP_TO_COUNT = 5000
 # A long backlog is counted so rarely that counting takes a fiftieth of the time.
@@ -22,6 +26,9 @@ _COUNT_DUTY = 50
 
 class FleetView:
     def __init__(self, store: Store, settings: Settings) -> None:
+        """It keeps `settings.models` and `settings.tenants` up to date with the changes made at run time."""
+        self.config = LiveConfig(settings)
+        self._config_changes = store.config_changes
         self._fleet = store.fleet
         self._queries = store.queries
         self._settings = settings
@@ -31,6 +38,8 @@ class FleetView:
         """How long no replica has led the keepers. 0 while one does, and None if none ever has."""
         self.on_change: set[Callable[[Pool], None]] = set()
         self._removed_since: dict[str, datetime] = {}
+        self._paused: list[str] = []
+        self._waits_for_memory: dict[str, str] = {}
         self._loads: list[Load] = []
         self._bands: list[Band] = []
         self._queued: Counter[str] = Counter()
@@ -80,7 +89,25 @@ class FleetView:
     def may_start(self, tenant: str) -> int:
         """How many more of its jobs may run."""
         limit = self._settings.tenant(tenant).max_running or sys.maxsize
-        return max(0, limit - sum(load.jobs for load in self._loads if load.tenant == tenant))
+        return max(0, limit - self.running_by(tenant))
+
+    def running_by(self, tenant: str) -> int:
+        return sum(load.jobs for load in self._loads if load.tenant == tenant)
+
+    def startable(self, model: str) -> int:
+        """Its queued jobs that wait only for a slot."""
+        if model in self._paused:
+            return 0
+        return self._queued[model] - sum(self._held_back(model, tenant) for tenant in self._settings.max_running)
+
+    def is_loaded(self, model: str) -> bool:
+        """Whether a worker has loaded it with its present settings."""
+        return model in self.models and self.models[model].loaded_with == self._digests.get(model)
+
+    def is_untried(self, model: str) -> bool:
+        """It was changed at run time, and no worker has loaded it since or failed to."""
+        is_changed = model in self.config.changes.models and model in self._settings.models
+        return is_changed and not (self.is_loaded(model) or self._error(model) or model in self._paused)
 
     def oldest(self, model: str) -> datetime | None:
         return min((band.oldest for band in self.bands(model)), default=None)
@@ -93,9 +120,13 @@ class FleetView:
         return [*self._settings.models_of(tenant), *self._unconfigured(tenant if restricted else None)]
 
     def state(self, model: str) -> str:
+        if model in self._paused:
+            return "paused"
         states = {worker.state for worker in self.workers if worker.model == model}
         if "ready" in states or "busy" in states:
             return "ready" if "ready" in states else "busy"
+        if model in self._waits_for_memory:
+            return "waiting_for_memory"
         if model in self._removed_since and model not in self._settings.models:
             return "removed"
         if model in self.models and self.models[model].error:
@@ -104,17 +135,17 @@ class FleetView:
 
     def pool(self, model: str) -> Pool:
         queued, running = self._queued[model], sum(load.jobs for load in self._loads if load.model == model)
-        workers = sum(worker.model == model and not worker.drain_requested for worker in self.workers)
+        awake = [worker for worker in self.workers if worker.model == model and worker.state != "sleeping"]
         # A replica that does not know the model must not tell an autoscaler to change its pool.
-        desired_workers = workers
-        if config := self._settings.models.get(model):
-            # A job that only its tenant's limit holds back would gain nothing from another worker.
-            held_back = sum(self._held_back(model, tenant) for tenant in self._settings.max_running)
-            needed = math.ceil((queued - held_back + running) / config.slots)
-            desired_workers = max(config.min_workers, min(config.max_workers, needed))
+        desired_workers = workers = sum(not worker.drain_requested for worker in awake)
+        if config := self.config.model(model):
+            needed = max(math.ceil((self.startable(model) + running) / config.slots), self.is_untried(model))
+            least = 0 if model in self.config.removed else config.min_workers
+            desired_workers = max(least, min(config.max_workers, needed))
         return Pool(
             model=model,
             state=self.state(model),
+            detail=self._waits_for_memory.get(model),
             error=self._error(model),
             queued=queued,
             running=running,
@@ -141,12 +172,19 @@ class FleetView:
     async def _read(self, waiters: list[None]) -> list[None]:
         """While no job is queued or running, this is one statement."""
         overview = await self._fleet.overview()
+        if overview.config_version != self.config.version:
+            await self._read_config()
+        self._paused, self._waits_for_memory = overview.paused, overview.waits_for_memory
         self.workers, self.models = overview.workers, {model.name: model for model in overview.models}
         self._removed_since, self.keeper_absent_seconds = overview.removed_since, overview.keeper_absent_seconds
         for name in self.models.keys() - {worker.model for worker in self.workers if worker.state != "loading"}:
             # Limits from other settings must not refuse the very job that would start a worker with the new ones.
-            if self.models[name].loaded_with != self._digests.get(name):
+            if not self.is_loaded(name):
                 self.models[name].limits = None
+        for name in filter(self.is_untried, self.models):
+            # A job may name an adapter that its worker is still loading.
+            if (limits := self.models[name].limits) and limits.adapters is not None:
+                limits.adapters, limits.adapter_errors = list(self._settings.models[name].adapters), None
         self._loads = await self._queries.running() if overview.any_running else []
         if self._queued.total() > _CHEAP_TO_COUNT and overview.queued_models:
             for model in overview.queued_models:
@@ -161,6 +199,14 @@ class FleetView:
                 for listener in self.on_change:
                     listener(self.pool(model))
         return waiters
+
+    async def _read_config(self) -> None:
+        config, ignored_before = self.config, self.config.ignored
+        config.apply(*await self._config_changes.read())
+        self._settings.models, self._settings.tenants = config.models, config.tenants
+        self._digests = {name: settings_digest(model) for name, model in config.models.items()}
+        for name, reason in config.ignored.items() - ignored_before.items():
+            log.warning("The change of %s that was made at run time is ignored here. %s", name, reason)
 
     async def _count_tenants(self, tenants: list[str]) -> list[str]:
         """Between counts of a long backlog, a tenant's figure only rises."""

@@ -70,6 +70,8 @@ class Metrics:
         yield _gauge("stoker_pool_failing", "1 while the model cannot be loaded.", ["model"], failing)
         removed = {(pool.model,): float(pool.state == "removed") for pool in pools}
         yield _gauge("stoker_pool_removed", "1 while jobs wait for a model that is in no config.", ["model"], removed)
+        paused = {(pool.model,): float(pool.state == "paused") for pool in pools}
+        yield _gauge("stoker_pool_paused", "1 while the pool is paused.", ["model"], paused)
         waits = {(pool.model,): self._longest_wait(pool.model) for pool in pools}
         yield _gauge("stoker_oldest_queued_seconds", "The age of the oldest job that waits.", ["model"], waits)
 

@@ -13,9 +13,13 @@ class TenantCatalogs:
         self._fleet = fleet
         # Tenants with the same models share a catalog, and so its tokenizers.
         self._by_models: dict[tuple[str, ...], Catalog] = {}
+        self._version = fleet_view.config.version
 
-    def of(self, tenant: str) -> Catalog:
-        names = tuple(self._settings.models_of(tenant))
+    def of(self, tenant: str | None) -> Catalog:
+        """With no tenant, that of all models."""
+        if self._version != self._fleet_view.config.version:
+            self._by_models, self._version = {}, self._fleet_view.config.version
+        names = tuple(self._settings.models if tenant is None else self._settings.models_of(tenant))
         if names not in self._by_models:
             models = {name: self._settings.models[name] for name in names}
             settings = self._settings.model_copy(update={"models": models})

@@ -13,6 +13,7 @@ from stoker_api.auth.keys import KeyCache
 from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.dialects.response import ResponseFactory
 from stoker_api.jobs.service import JobService
+from stoker_api.models.control import Control
 from stoker_api.models.fleet_view import FleetView
 from stoker_api.models.health import HealthCheck
 from stoker_api.models.metrics import Metrics
@@ -28,6 +29,7 @@ from stoker_store.files.blobs import Blobs
 from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
 from stoker_store.jobs.queries import Queries
+from stoker_store.redis.tickets import Tickets
 
 
 def _part(select: Callable[[AppState], object]) -> params.Depends:
@@ -44,6 +46,7 @@ KeysDep = Annotated[KeyCache, _part(lambda state: state.keys)]
 SignerDep = Annotated[UrlSigner, _part(lambda state: state.signer)]
 FleetViewDep = Annotated[FleetView, _part(lambda state: state.fleet_view)]
 CatalogsDep = Annotated[TenantCatalogs, _part(lambda state: state.catalogs)]
+ControlDep = Annotated[Control, _part(lambda state: state.control)]
 HealthDep = Annotated[HealthCheck, _part(lambda state: state.health)]
 MetricsDep = Annotated[Metrics, _part(lambda state: state.metrics)]
 JobsDep = Annotated[JobService, _part(lambda state: state.jobs)]
@@ -56,4 +59,5 @@ QueriesDep = Annotated[Queries, _part(lambda state: state.store.queries)]
 BatchesDep = Annotated[Batches, _part(lambda state: state.store.batches)]
 FilesDep = Annotated[Files, _part(lambda state: state.store.files)]
 BlobsDep = Annotated[Blobs, _part(lambda state: state.store.files.blobs)]
+TicketsDep = Annotated[Tickets, _part(lambda state: state.store.tickets)]
 FleetDep = Annotated[Fleet, _part(lambda state: state.store.fleet)]

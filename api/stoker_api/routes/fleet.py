@@ -7,11 +7,21 @@ from fastapi.responses import PlainTextResponse
 
 from stoker_api.auth.dependencies import Admin, AnyKey, KeyHolder, MetricsReader
 from stoker_api.http.errors import documented
-from stoker_api.routes.dependencies import CatalogsDep, FleetDep, FleetViewDep, HealthDep, MetricsDep, QueriesDep
+from stoker_api.models.fleet_view import FleetView
+from stoker_api.models.tenant_catalogs import TenantCatalogs
+from stoker_api.routes.dependencies import (
+    CatalogsDep,
+    FleetDep,
+    FleetViewDep,
+    HealthDep,
+    MetricsDep,
+    QueriesDep,
+    TicketsDep,
+)
 from stoker_schemas.base import quoted
 from stoker_schemas.errors import Code, Failure
-from stoker_schemas.fleet import Health, Model, ModelList, PoolList, Worker, WorkerList
-from stoker_store.fleet import WorkerRow
+from stoker_schemas.fleet import Health, Model, ModelList, Pool, PoolList, Worker, WorkerList
+from stoker_store.fleet import Fleet, WorkerRow
 from stoker_store.postgres.tables import SCHEMA_REVISION
 
 router = APIRouter(tags=["fleet"], responses=documented())
@@ -21,7 +31,7 @@ router = APIRouter(tags=["fleet"], responses=documented())
 async def list_models(caller: KeyHolder, catalogs: CatalogsDep, fleet_view: FleetViewDep) -> ModelList:
     """The configured models, in OpenAI's shape, with each one's task and limits."""
     await fleet_view.refresh()
-    return ModelList(data=catalogs.of(caller.tenant).describe())
+    return ModelList(data=catalogs.of(caller.tenant).describe(for_admin=caller.admin))
 
 
 @router.get("/v1/models/{name:path}", responses=documented(404))
@@ -47,14 +57,38 @@ async def list_workers(caller: Admin, fleet_view: FleetViewDep) -> WorkerList:
     return WorkerList(data=[_described(worker) for worker in fleet_view.workers])
 
 
+@router.post("/v1/pools/{name}/pause", responses=documented(404))
+async def pause_pool(
+    caller: Admin, catalogs: CatalogsDep, fleet: FleetDep, fleet_view: FleetViewDep, name: str
+) -> Pool:
+    """None of its jobs starts until it is resumed. Running jobs finish, and submits are still accepted."""
+    return await _set_paused(name, True, catalogs, fleet, fleet_view)
+
+
+@router.post("/v1/pools/{name}/resume", responses=documented(404))
+async def resume_pool(
+    caller: Admin, catalogs: CatalogsDep, fleet: FleetDep, fleet_view: FleetViewDep, tickets: TicketsDep, name: str
+) -> Pool:
+    """Its jobs start again."""
+    pool = await _set_paused(name, False, catalogs, fleet, fleet_view)
+    tickets.send(pool.model, fleet_view.startable(pool.model))
+    return pool
+
+
 @router.post("/v1/workers/{worker_id}/drain", responses=documented(404))
 async def drain_worker(caller: Admin, fleet: FleetDep, worker_id: str) -> Worker:
-    """The worker claims no more, hands over what outlasts `drain_seconds`, and stays parked until it is stopped."""
-    for worker in await fleet.workers():
-        if worker.id == worker_id:
-            await fleet.request_drain(worker.id)
-            return _described(replace(worker, drain_requested=True))
-    raise Failure(Code.WORKER_NOT_FOUND, f"There is no worker {quoted(worker_id)}.")
+    """The worker claims no more, hands over what outlasts `drain_seconds`, and stays parked until it is resumed."""
+    worker = await _find_worker(fleet, worker_id)
+    await fleet.request_drain(worker.id)
+    return _described(replace(worker, drain_requested=True))
+
+
+@router.post("/v1/workers/{worker_id}/resume", responses=documented(404))
+async def resume_worker(caller: Admin, fleet: FleetDep, worker_id: str) -> Worker:
+    """A worker that was drained loads its model again, and serves under the same id."""
+    worker = await _find_worker(fleet, worker_id)
+    await fleet.withdraw_drain(worker.id)
+    return _described(replace(worker, drain_requested=False))
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
@@ -82,6 +116,22 @@ async def ready(queries: QueriesDep, health: HealthDep) -> Health:
         raise Failure(Code.DATABASE_UNAVAILABLE, problem)
     problems = health.lesser_problems()
     return Health(status="degraded" if problems else "ok", problems=problems)
+
+
+async def _set_paused(name: str, paused: bool, catalogs: TenantCatalogs, fleet: Fleet, fleet_view: FleetView) -> Pool:
+    await fleet_view.refresh()
+    if (model := catalogs.of(None).pool_name(name)) not in fleet_view.pool_names():
+        raise Failure(Code.MODEL_NOT_FOUND, f"There is no pool {quoted(name)}.")
+    await fleet.set_paused(model, paused)
+    await fleet_view.refresh()
+    return fleet_view.pool(model)
+
+
+async def _find_worker(fleet: Fleet, worker_id: str) -> WorkerRow:
+    for worker in await fleet.workers():
+        if worker.id == worker_id:
+            return worker
+    raise Failure(Code.WORKER_NOT_FOUND, f"There is no worker {quoted(worker_id)}.")
 
 
 def _described(worker: WorkerRow) -> Worker:

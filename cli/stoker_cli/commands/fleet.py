@@ -1,4 +1,4 @@
-"""`stoker workers` and `stoker drain`."""
+"""`stoker workers`, `drain`, `pause` and `resume`."""
 
 import contextlib
 import time
@@ -22,6 +22,8 @@ _COLOURS = {
     "failing": "red",
     "removed": "red",
     "draining": "yellow",
+    "paused": "yellow",
+    "waiting_for_memory": "yellow",
 }
 
 
@@ -53,7 +55,7 @@ def drain(
     *,
     connection: options.Connection,
 ) -> None:
-    """Empty workers without costing a job anything. They stay parked until they are stopped."""
+    """Empty workers without costing a job anything. They stay parked until they are resumed or stopped."""
     client = connection.client
     for worker_id in worker_ids:
         client.drain(worker_id)
@@ -63,6 +65,26 @@ def drain(
         while not all(_is_drained(worker) for worker in client.workers() if worker.id in worker_ids):
             time.sleep(0.5)
     notes.print("Drained.")
+
+
+@app.command(rich_help_panel="Fleet")
+def pause(models: Annotated[list[str], typer.Argument(metavar="MODEL...")], *, connection: options.Connection) -> None:
+    """Start no more of a pool's jobs. Running jobs finish, and new ones wait."""
+    for model in models:
+        pool = connection.client.pause(model)
+        notes.print(f"Paused {pool.model}, with {pool.running} running and {pool.queued} queued.")
+
+
+@app.command(rich_help_panel="Fleet")
+def resume(
+    names: Annotated[list[str], typer.Argument(metavar="MODEL_OR_WORKER...")], *, connection: options.Connection
+) -> None:
+    """Resume a paused pool, or a drained worker."""
+    client = connection.client
+    worker_ids = {worker.id for worker in client.workers()}
+    for name in names:
+        resumed = client.resume_worker(name).id if name in worker_ids else client.resume(name).model
+        notes.print(f"Resumed {resumed}.")
 
 
 def _is_drained(worker: Worker) -> bool:
@@ -79,7 +101,7 @@ def _tables(client: Stoker) -> Group:
             str(pool.running),
             str(pool.workers),
             str(pool.desired_workers),
-            plain(pool.error or ""),
+            plain(pool.detail or pool.error or ""),
             style=_COLOURS.get(pool.state),
         )
     members = table("WORKER", "STATE", "SLOTS", "KV", "REVISION", "HOST", "")

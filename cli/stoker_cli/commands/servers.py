@@ -51,16 +51,27 @@ def worker(
     data: options.Data = None,
     health_port: Annotated[int | None, typer.Option(help="Serve /readyz, which is 200 once the model is warm.")] = None,
     budget_gib: Annotated[float | None, typer.Option(hidden=True)] = None,
+    worker_id: Annotated[str | None, typer.Option(hidden=True, help="From `stoker up`, like the next two.")] = None,
+    may_sleep: Annotated[bool, typer.Option("--may-sleep", hidden=True)] = False,
+    download_only: Annotated[bool, typer.Option("--download-only", hidden=True)] = False,
     gpu_share: Annotated[float | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run one worker. SIGTERM drains it, and a second one hands its jobs over at once."""
     settings = server_settings(config, data)
+    from stoker_workers.core.orders import Launch
     from stoker_workers.core.worker import serve
 
-    if gpu_share:
+    if gpu_share and model in settings.models:
         settings.models[model].engine.setdefault("gpu_memory_utilization", gpu_share)
     stop_on_hangup()
-    serve(settings, model, health_port, budget_gib)
+    launch = Launch(
+        id=worker_id,
+        budget_gib=budget_gib,
+        supervised=worker_id is not None,
+        may_sleep=may_sleep,
+        download_only=download_only,
+    )
+    serve(settings, model, health_port, launch)
 
 
 @app.command(rich_help_panel="Serve")

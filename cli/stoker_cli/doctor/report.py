@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker_cli.doctor.servers import check_servers
+from stoker_cli.stack.placement import Machine
 from stoker_cli.stack.preflight import check_room
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
@@ -24,7 +25,7 @@ class Share(NamedTuple):
     gpus: tuple[str, ...]
     need_gib: float
     budget_gib: float | None
-    """None where there is no bound, or the models do not fit."""
+    """None where there is no bound, or the models do not fit together."""
     parts: str
 
 
@@ -65,7 +66,9 @@ def _fit(
     try:
         places = plan_machine(surveys, available, ram_is_bounded=bool(settings.memory_gib))
     except DoesNotFit as error:
-        return Check("model fit", error.figures, error.fix), {}
+        if settings.share_gpus:
+            return Check("model fit", error.figures, error.fix), {}
+        return _fit_in_turns(settings, surveys, available), {}
     room = sum(device.usable_gib for device in available)
     needed = sum(place.need_gib * (len(place.devices) or 1) for own in places.values() for place in own)
     bounded = available[0].is_gpu or settings.memory_gib
@@ -76,6 +79,16 @@ def _fit(
     ]:
         detail += f" That leaves out {', '.join(unknown)}, whose size is not known."
     return Check("model fit", detail), places if bounded else {}
+
+
+def _fit_in_turns(settings: Settings, surveys: dict[str, Survey], available: list[Device]) -> Check:
+    machine = Machine(available, cores=(), ram_is_bounded=bool(settings.memory_gib))
+    try:
+        for name, survey in surveys.items():
+            machine.need_of(name, survey)
+    except DoesNotFit as error:
+        return Check("model fit", error.figures, error.fix)
+    return Check("model fit", "Each model fits, but not all together. Under `stoker up` they take turns.")
 
 
 def _shares(name: str, survey: Survey, places: dict[str, list[Place]], device: Device) -> list[Share]:

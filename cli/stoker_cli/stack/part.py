@@ -16,7 +16,11 @@ from stoker_workers.forking.client import CannotFork, Child, ForkServer
 
 log = logging.getLogger(__name__)
 
-_HEALTHY_AFTER_SECONDS = 30
+HEALTHY_AFTER_SECONDS = 30
+
+
+def pause_after(failures: int) -> float:
+    return min(30, 0.25 * 2.0 ** min(failures, 10))
 
 
 class Part:
@@ -58,15 +62,12 @@ class Part:
             return
         now = time.monotonic()
         if not self._restart_at:
-            self._failures = 0 if now - self._started_at > _HEALTHY_AFTER_SECONDS else self._failures + 1
-            pause = self.pause_before_restart(status, self._failures)
+            self._failures = 0 if now - self._started_at > HEALTHY_AFTER_SECONDS else self._failures + 1
+            pause = pause_after(self._failures)
             log.warning("%s exited with status %d. Starting it again in %g s.", self.name, status, pause)
             self._restart_at = now + pause
         if now >= self._restart_at:
             self.start()
-
-    def pause_before_restart(self, status: int, failures: int) -> float:
-        return min(30, 0.25 * 2.0 ** min(failures, 10))
 
     def ask_to_stop(self) -> None:
         if self.process:

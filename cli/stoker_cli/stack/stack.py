@@ -10,22 +10,22 @@ import sys
 import time
 from pathlib import Path
 
-from stoker_api.models.fleet_view import FleetView
 from stoker_api.server import check_host
+from stoker_cli.stack.demand import Demand
 from stoker_cli.stack.engine import ensure_engine
 from stoker_cli.stack.folder import DataFolder
 from stoker_cli.stack.part import Part
-from stoker_cli.stack.placement import Place
+from stoker_cli.stack.placement import Machine
 from stoker_cli.stack.preflight import preflight
 from stoker_cli.stack.scaler import Scaler
 from stoker_cli.stack.servers import Postgres, Redis, free_port
 from stoker_migrations import migrate
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
-from stoker_store.postgres.database import DatabaseUnavailable
 from stoker_store.runtime.process import listen
 from stoker_store.store import Store
 from stoker_workers.core.reaper import Reaper
+from stoker_workers.memory.survey import Survey
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,11 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: bool) -> None:
     with folder.claimed():
         listen(settings.host, settings.port).close()
-        places = preflight(settings, folder.path)
+        machine, surveys = preflight(settings, folder.path)
         ensure_engine(settings, yes)
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.default_int_handler)
-        stack = _Stack(settings, folder, places)
+        stack = _Stack(settings, folder, machine, surveys)
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 stack.start(config)
@@ -49,11 +49,11 @@ def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: 
 
 
 class _Stack:
-    def __init__(self, settings: Settings, folder: DataFolder, places: dict[str, list[Place]]) -> None:
+    def __init__(self, settings: Settings, folder: DataFolder, machine: Machine, surveys: dict[str, Survey]) -> None:
         self._settings, self._folder, self._reaper = settings, folder, Reaper()
         self._loop = asyncio.new_event_loop()
         self._parts: list[Part] = []
-        self._scaler = Scaler(settings, places, self._command("worker"), self._reaper)
+        self._scaler = Scaler(settings, machine, surveys, self._command("worker"), self._reaper)
         self._hurried = False
 
     def start(self, config: Path | None) -> None:
@@ -66,7 +66,7 @@ class _Stack:
         joined = settings.model_copy(update={"database_url": database_url, "redis_url": redis_url})
         check_host(joined)
         # Straight from Postgres, so that it needs no key and no API.
-        self._fleet_view = FleetView(Store(joined), joined)
+        self._demand = Demand(Store(joined), joined, self._scaler)
         found_at = {"api_url": settings.api_url, "database_url": database_url, "redis_url": redis_url}
         found_at["files_url"] = settings.files_url or str(self._folder.path / "files")
         self._folder.write("stack.json", found_at | {"config": str(config.absolute()) if config else None})
@@ -81,16 +81,16 @@ class _Stack:
         while True:
             self._scale()
             self._scaler.keep_warm()
-            for part in (*self._parts, *self._scaler.parts):
+            for part in self._parts:
                 part.keep_alive()
-            time.sleep(0.5)
+            time.sleep(0.2)
 
     def stop(self) -> None:
         for number in _STOP_SIGNALS:
             signal.signal(number, lambda *_: setattr(self, "_hurried", True))
         if workers := self._scaler.drain():
             log.info("Stopping. Running jobs may finish first; Ctrl-C again saves them for the next start.")
-        deadline = time.monotonic() + max(model.drain_seconds for model in self._settings.models.values()) + 10
+        deadline = time.monotonic() + max((worker.pool.config.drain_seconds for worker in workers), default=0) + 10
         while any(worker.alive for worker in workers) and time.monotonic() < deadline and not self._hurried:
             time.sleep(0.05)
         for worker in workers:
@@ -99,12 +99,7 @@ class _Stack:
             part.stop()
 
     def _scale(self) -> None:
-        with contextlib.suppress(DatabaseUnavailable):
-            self._loop.run_until_complete(self._fleet_view.refresh())
-            self._loop.run_until_complete(self._fleet_view.count_long_backlog())
-            parked = {worker.pid for worker in self._fleet_view.workers if worker.drain_requested}
-            for model in self._settings.models:
-                self._scaler.follow(self._fleet_view.pool(model), parked)
+        self._loop.run_until_complete(self._demand.follow())
 
     def _api_answers(self) -> bool:
         with contextlib.suppress(OSError), socket.create_connection((self._settings.host, self._settings.port), 1):

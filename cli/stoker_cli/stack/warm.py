@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from stoker_cli.stack.placement import Place
 from stoker_schemas.config import Settings
 from stoker_schemas.hardware import use_only
+from stoker_schemas.model_config import ModelConfig
 from stoker_workers.core.preload import preload_for
 from stoker_workers.forking.client import CannotFork, ForkServer
 
@@ -80,12 +81,11 @@ class WarmProcesses:
         self._settings, self._env = settings, env
         self._processes: dict[object, WarmProcess] = {}
 
-    def for_worker(self, model: str, place: Place) -> WarmProcess:
+    def for_worker(self, config: ModelConfig, place: Place) -> WarmProcess:
         with on_cores(place.cores):
-            modules, variables = preload_for(self._settings, model)
+            modules, variables = preload_for(config, self._settings)
         env = {**variables, **self._env, **use_only(place.gpus)}
-        seconds = self._settings.models[model].load_seconds
-        new = WarmProcess(("stoker_cli.main", *modules), env, place.cores, seconds)
+        new = WarmProcess(("stoker_cli.main", *modules), env, place.cores, config.load_seconds)
         return self._processes.setdefault((modules, frozenset(env.items()), len(place.cores)), new)
 
     def keep_warm(self) -> None:

@@ -6,14 +6,11 @@ tenant that has been idle joins at the pool's clock, which is the latest turn ta
 These pieces tell positions and demand. The claim keeps the same order in `lock_best_jobs`, of migration 7.
 """
 
-from stoker_schemas.codec import Json, dumps
-from stoker_schemas.config import Settings
-from stoker_schemas.kinds import understood
-
 BY_AGE = "ORDER BY priority DESC, created_at, id"
 BY_TURN = "ORDER BY priority DESC, turn, created_at, id"
 QUEUED = "model = :model AND status = 'queued'"
 CLAIMABLE = f"{QUEUED} AND needs <@ CAST(:understood AS text[]) AND (deadline_at IS NULL OR deadline_at > now())"
+PAUSED = "EXISTS (SELECT FROM pools WHERE pools.model = :model AND paused)"
 HEAD = "id, tenant, priority, created_at, cost_left"
 
 _NEXT_TENANT = f"SELECT tenant FROM jobs WHERE {QUEUED} {{}} ORDER BY tenant, priority DESC, created_at, id LIMIT 1"
@@ -29,11 +26,6 @@ URGENT = """waiting(tenant) AS (
 )"""
 
 
-def parameters(settings: Settings) -> Json:
-    """For `CLAIMABLE` and `eligible`."""
-    return {"understood": "{" + ",".join(understood()) + "}", "max_running": dumps(settings.max_running)}
-
-
 def eligible(most: str, waiting: str = WAITING) -> str:
     """`eligible(tenant, room)`: how many jobs each waiting tenant may start under `:max_running`, up to `most`."""
     limit = "(CAST(:max_running AS jsonb) ->> tenant)::int"
@@ -41,7 +33,7 @@ def eligible(most: str, waiting: str = WAITING) -> str:
     return f"""{waiting}, eligible AS MATERIALIZED (
         SELECT tenant, CASE WHEN {limit} IS NULL THEN {most}
             ELSE least({most}, greatest(0, {limit} - {running})) END AS room
-        FROM waiting
+        FROM waiting WHERE NOT {PAUSED}
     )"""
 
 

@@ -1,5 +1,6 @@
 """Reads of the jobs table."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -42,6 +43,14 @@ _BACKLOG = text("""
     FROM jobs WHERE status = 'queued' GROUP BY model, tenant, priority
 """)
 _RUNNING = text("SELECT model, tenant, count(*), min(priority) FROM jobs WHERE status = 'running' GROUP BY 1, 2")
+# A head may outlast its line's last job, as after a cancel.
+_PRIORITIES = text("""
+    SELECT model, tenant, 'queued', max(priority) FROM queue_heads AS head, LATERAL (
+        SELECT FROM jobs WHERE status = 'queued'
+            AND (model, tenant, priority) = (head.model, head.tenant, head.priority) LIMIT 1
+    ) AS first WHERE job_id IS NOT NULL GROUP BY 1, 2
+    UNION ALL SELECT model, tenant, status, max(priority) FROM jobs WHERE status = 'running' GROUP BY 1, 2, 3
+""")
 _USAGE = """
     SELECT tenant, day, model, jobs, prompt_tokens, output_tokens, run_seconds, (
         SELECT coalesce(jsonb_object_agg(unit, amount), '{}') FROM usage_units AS units
@@ -85,7 +94,7 @@ class Version(NamedTuple):
 
 class Queries:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._max_running = database.fetch, dumps(settings.max_running)
+        self._fetch, self._settings = database.fetch, settings
         self.listings = Listings(database, settings)
 
     async def now(self) -> datetime:
@@ -122,7 +131,12 @@ class Queries:
 
     async def claimable(self, model: str, limit: int) -> int:
         """Queued jobs that their tenants' limits would let start, up to `limit`."""
-        return int((await self._fetch(_CLAIMABLE, model=model, limit=limit, max_running=self._max_running))[0][0])
+        max_running = dumps(self._settings.max_running)
+        return int((await self._fetch(_CLAIMABLE, model=model, limit=limit, max_running=max_running))[0][0])
+
+    async def priorities(self) -> Sequence[tuple[str, str, str, int]]:
+        """The highest of each model's and tenant's jobs that are queued, and that run: (model, tenant, status, it)."""
+        return await self._fetch(_PRIORITIES)
 
     async def queued_by(self, tenant: str, limit: int) -> int:
         return int((await self._fetch(_QUEUED_BY, tenant=tenant, limit=limit))[0][0])

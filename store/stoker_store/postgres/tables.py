@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 8
+SCHEMA_REVISION = 9
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -183,6 +183,26 @@ workers = Table(
     _required("metrics", Text, "''"),
     # Names the subscription that the worker holds in Redis. Null while it has none.
     Column("presence", Text),
+    Column("idle_seconds", Double),
+)
+
+config_changes = Table(
+    "config_changes",
+    metadata,
+    Column("only_row", Boolean, primary_key=True, server_default="true"),
+    # Random, since a counter would repeat itself after a restore.
+    _required("version", Text),
+    _required("document", Text),
+)
+
+pools = Table(
+    "pools",
+    metadata,
+    Column("model", Text, primary_key=True),
+    _required("paused", Boolean, "false"),
+    # What `stoker up` last said of the memory that it waits for, and until when that holds.
+    Column("waits_for", Text),
+    Column("waits_until", _Time),
 )
 
 models = Table(

@@ -2,6 +2,7 @@ import pytest
 
 from stoker_schemas.config import Settings
 from stoker_schemas.hardware import gpus
+from stoker_schemas.model_config import ModelConfig
 from stoker_workers.core.preload import preload_for
 from stoker_workers.forking.preload import Preload
 from tests.support.cluster import Cluster, warm
@@ -20,7 +21,7 @@ _ADAPTER_RANKS = {"small": 4, "large": 16}
 def v2_forks():
     if gpus():
         return None
-    modules, variables = preload_for(Settings(models={"text": {"source": "/text"}}), "text")
+    modules, variables = preload_for(ModelConfig(source="/text"), Settings())
     preload = Preload(("tests.workers.gpu_runner.preload", *modules), variables | _ONE_PROCESS | FULL_PRECISION)
     warm(preload)
     return preload

@@ -79,12 +79,15 @@ def test_downloads_to_one_disk_add_up(tmp_path):
 
 
 @pytest.mark.usefixtures("real_shapes")
-def test_up_refuses_models_that_do_not_fit_before_it_starts_anything(machine, gpu_build, tmp_path):
-    machine(12)
+def test_up_refuses_a_model_that_does_not_fit_even_alone_before_it_starts_anything(machine, gpu_build, tmp_path):
+    machine(8)
     up = Up(tmp_path, f'[models.a]\nsource = "{QWEN_4B}"\n[models.b]\nsource = "{QWEN_1_5B}"', env=gpu_build)
     done = subprocess.run(up.command, capture_output=True, text=True, timeout=60, **up.options)
     assert (done.returncode, [path.name for path in up.data.iterdir()]) == (1, ["lock"])
-    assert all(words in done.stderr for words in ("do not fit GPU 0", "a: 10.", "b: ", "memory_gib"))
+    assert all(words in done.stderr for words in ("do not fit GPU 0", "a: 10.", "memory_gib"))
+    machine(12)
+    status, output = doctor(tmp_path, "--json")
+    assert (status, "they take turns" in output) == (0, True)
 
 
 def test_up_never_falls_back_to_the_cpu(machine, tmp_path):

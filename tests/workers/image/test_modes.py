@@ -97,3 +97,15 @@ def test_jobs_that_share_a_worker_keep_their_own_scheduler_and_adapter(client, c
     adapted.load_lora_weights(checkpoint("sdxl", "ink"))
     for job, pipeline in zip(jobs, (scheduled, adapted, plain), strict=True):
         assert np.array_equal(made(client, client.wait(job)), [directly(pipeline, n, **COMMON) for n in (1, 2, 3)])
+
+
+def test_an_adapter_that_is_added_at_run_time_acts_as_one_from_the_file(client, checkpoint):
+    def picture(adapter):
+        job = client.run(
+            "image", {"prompt": "a", "num_inference_steps": 2, "seed": 1, "adapter": adapter}, model="flux"
+        )
+        return client.download(job.result.images[0]), job.worker
+
+    before = picture(None)
+    client.update_model("flux", adapters={"later": checkpoint("flux", "ink")})
+    assert picture("later") == picture("ink v1.0") != picture(None) == before

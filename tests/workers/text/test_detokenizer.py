@@ -12,7 +12,7 @@ from stoker_schemas.errors import Failure
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.generation import GenerationInput
 from stoker_workers.text.detokenizer import Detokenizer
-from stoker_workers.text.model import TextModel
+from stoker_workers.text.model import TextModel, adapter_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -98,9 +98,8 @@ def test_a_token_that_only_the_tokenizer_has_never_reaches_the_engine(vocabulary
         vocabulary.bad_sequences(GenerationInput(prompt="a", n=2, bad_words_ids=[[n] * 256 for n in range(1024)]), None)
 
 
-def test_a_job_whose_adapter_has_changed_starts_over(vocabulary):
-    model = TextModel(None, vocabulary, ModelLimits(), True, {"legal": SimpleNamespace(revision="new")})
+def test_a_job_whose_adapter_has_changed_starts_over():
     for earlier, restarts in [("new", 0), ("old", 1)]:
         work = SimpleNamespace(result={"outputs": []}, checkpoint={"adapter": earlier}, start_over=(said := []).append)
-        assert model.adapter_checkpoint(GenerationInput(prompt="a", adapter="legal"), work) == {"adapter": "new"}
+        assert adapter_checkpoint(SimpleNamespace(revision="new"), work) == {"adapter": "new"}
         assert len(said) == restarts

@@ -81,10 +81,11 @@ def folder(tmp_path_factory):
 
 
 def test_an_adapter_sets_the_engines_rank_and_must_fit_the_model(folder):
-    found = adapters.fetch_adapters(ModelConfig(source="a", adapters={"legal": str(folder / "adapter")}), print)
-    assert adapters.engine_arguments(found)["max_lora_rank"] == 32
+    found = adapters.read_adapter(str(folder / "adapter"), print)
+    ranks = [adapters.engine_arguments([rank], {}, on_gpu=False)["max_lora_rank"] for rank in (found.rank, 33)]
+    assert (ranks, adapters.engine_arguments([], {}, on_gpu=True)) == ([32, 64], {})
     adapters.check_fit(found, WIDTH)
-    with pytest.raises(ConfigError, match=r"'legal' cannot be used\. It is for a hidden size of 64"):
+    with pytest.raises(ValueError, match="It is for a hidden size of 64"):
         adapters.check_fit(found, 576)
 
 
@@ -97,11 +98,11 @@ def test_an_adapter_sets_the_engines_rank_and_must_fit_the_model(folder):
         ({"adapter_config.json": '{"r": 8}', "adapter_model.safetensors": "version https://git-lfs"}, "header"),
     ],
 )
-def test_a_broken_adapter_is_refused_by_name(tmp_path, files, reason):
+def test_a_broken_adapter_is_explained(tmp_path, files, reason):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    with pytest.raises(ConfigError, match=f"'legal' cannot be used.*{reason}"):
-        adapters.fetch_adapters(ModelConfig(source="a", adapters={"legal": str(tmp_path)}), print)
+    with pytest.raises(Exception, match=reason):
+        adapters.read_adapter(str(tmp_path), print)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from stoker_workers.beam.search import DeadEnd, Search
 from stoker_workers.engine.sampling import exact_params
 from stoker_workers.runner import Work
 from stoker_workers.text.detokenizer import ending_tokens
-from stoker_workers.text.model import Prompt, TextModel
+from stoker_workers.text.model import Prompt, TextModel, adapter_checkpoint
 
 _SYNC, _ASYNC = (f"{ours.__module__}.{ours.__name__}" for ours in (BeamScheduler, AsyncBeamScheduler))
 # A report holds every beam whole, so a search with more tokens than this does not report each step.
@@ -34,14 +34,14 @@ async def search(model: TextModel, work: Work) -> None:
     assert isinstance(job_input, BeamInput)
     check_engine(model.engine.config)
     prompt = await model.prompt(job_input, work)
-    settings, adapter = _settings(model, job_input, prompt), model.adapter_checkpoint(job_input, work)
+    settings, adapter = _settings(model, job_input, prompt), adapter_checkpoint(model.adapter, work)
     # A copy of the engine's search, which only ever takes its states.
     mirror = Search(Plan(prompt.ids, **settings), model.vocabulary.backend.decode, work.checkpoint)
     try:
         if mirror.wanted:
             params = exact_params(max_tokens=1, extra_args={EXTRA_ARG: {"plan": settings, "state": work.checkpoint}})
             request = prompt.for_engine(work.tenant)
-            async with model.engine.request(work.id, request, params, lora_request=model.adapter(job_input)) as outputs:
+            async with model.engine.request(work.id, request, params, lora_request=model.lora_request) as outputs:
                 due = 0.0
                 while mirror.wanted:
                     mirror.restore(state := _state(await outputs.get()))

@@ -12,7 +12,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 from stoker_schemas.hardware import cpu_cores, gpus, inventory
-from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.checks.check import Check
 from stoker_workers.memory.parallel import cards_of
@@ -27,11 +26,15 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 
 def check_host(models: Collection[ModelConfig]) -> list[Check]:
-    """Models that run the operator's own code are left out, since nothing is known of what they need."""
-    ours = [model for model in models if not model.runs_own_code and model.engine.get("device") != "cpu"]
+    """Models that run the operator's own code are left out, since nothing is known of what they need.
+
+    So are those on llama.cpp, which brings its own libraries.
+    """
+    on_torch = [model for model in models if not (model.runs_own_code or model.is_gguf)]
+    ours = [model for model in on_torch if model.engine.get("device") != "cpu"]
     if not ours:
         return []
-    on_vllm = [model for model in ours if TASKS[model.task].uses_vllm]
+    on_vllm = [model for model in ours if model.spec.uses_vllm]
     checks = [_driver(), _cards()]
     if on_vllm and not inventory().problem:
         checks.append(_engine())
@@ -122,7 +125,7 @@ def _compiler(models: list[ModelConfig]) -> Check:
 
 
 def _compiles(model: ModelConfig) -> bool:
-    if not TASKS[model.task].uses_vllm:
+    if not model.spec.uses_vllm:
         return bool(model.engine.get("compile"))
     return bool(gpus()) or not model.engine.get("enforce_eager", True)
 

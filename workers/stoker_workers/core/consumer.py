@@ -38,7 +38,9 @@ class TicketConsumer:
         self._room = asyncio.Semaphore(self._slots)
         self._tickets = self._without_ticket = 0
         self._ignored_ticks = self._looks = 0
-        self._closed = self._warned = False
+        self._warned = False
+        self._open = asyncio.Event()
+        self._open.set()
         app = celery_app(required_url(settings, "redis_url"))
 
         @app.task(name=TASK, shared=False)
@@ -62,7 +64,7 @@ class TicketConsumer:
         self._thread = threading.Thread(target=controller.start, name="celery", daemon=True)
         self._thread.start()
         self._tasks = Tasks()
-        self._looking = self._tasks.start(every(settings.tick_seconds / _LOOKS_PER_TICK, self._look_in_postgres))
+        self._tasks.start(every(settings.tick_seconds / _LOOKS_PER_TICK, self._look_in_postgres))
 
     @property
     def alive(self) -> bool:
@@ -70,13 +72,16 @@ class TicketConsumer:
 
     def close(self) -> None:
         """Take no more tickets. Those already in hand are kept."""
-        self._closed = True
-        self._looking.cancel()
+        self._open.clear()
         self._consumer.call_soon(self._consumer.cancel_task_queue, self._queue)
+
+    def reopen(self) -> None:
+        self._open.set()
+        self._consumer.call_soon(self._consumer.add_task_queue, self._queue)
 
     async def check_hearing(self) -> None:
         """Reconnect if tickets wait while threads are free. Celery has been seen to go deaf after Redis restarts."""
-        listening = not self._closed and self._tickets < self._slots and self._store.redis.up
+        listening = self._open.is_set() and self._tickets < self._slots and self._store.redis.up
         ignored = listening and await self._store.tickets.waiting(self._model)
         self._ignored_ticks = self._ignored_ticks + 1 if ignored else 0
         if self._ignored_ticks >= _DEAF_AFTER_TICKS:
@@ -96,16 +101,16 @@ class TicketConsumer:
         try:
             async with self._room:
                 await self._serve()
-            if self._closed:
-                # A thread that never comes free takes no more tickets from the other workers.
-                await asyncio.Event().wait()
+            # A thread that does not come free takes no more tickets from the other workers.
+            await self._open.wait()
         finally:
             self._tickets -= 1
 
     async def _look_in_postgres(self) -> None:
         # Once a tick even while Redis is well here, since that says nothing of the API.
         self._looks += 1
-        if self._free_slots > 0 and (not self._store.redis.up or self._looks % _LOOKS_PER_TICK == 0):
+        is_due = not self._store.redis.up or self._looks % _LOOKS_PER_TICK == 0
+        if is_due and self._open.is_set() and self._free_slots > 0:
             waiting = await self._store.queries.claimable(self._model, self._free_slots)
             for _ in range(min(waiting, self._free_slots)):
                 self._without_ticket += 1
@@ -115,7 +120,7 @@ class TicketConsumer:
         """Keep one slot busy, until there are no more jobs or a ticket wants the slot."""
         try:
             async with self._room:
-                while not self._closed and self._free_slots >= 0 and await self._serve():
+                while self._open.is_set() and self._free_slots >= 0 and await self._serve():
                     pass
         finally:
             self._without_ticket -= 1

@@ -9,10 +9,11 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from stoker_schemas.config import Settings
-from stoker_store.fleet import Fleet, WorkerRow
+from stoker_store.fleet import Fleet, Instructions, WorkerRow
 from stoker_store.jobs.transitions import Reason, Transitions
 from stoker_store.postgres.database import Database, DatabaseUnavailable
 from stoker_store.redis.connection import RedisConnection
@@ -25,10 +26,17 @@ log = logging.getLogger(__name__)
 
 
 class Heartbeat:
-    def __init__(self, settings: Settings, me: WorkerRow, attempts: dict[str, Attempt]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        me: WorkerRow,
+        attempts: dict[str, Attempt],
+        on_instructions: Callable[[Instructions], None] = lambda _: None,
+    ) -> None:
+        """`on_instructions` is called on the caller's event loop, after each report."""
         self._settings, self._me, self._attempts = settings, me, attempts
+        self._on_instructions = on_instructions
         self._main_loop = asyncio.get_running_loop()
-        self.drain_requested = asyncio.Event()
         self._missed, self._stored_metrics = 0, ""
         self._leaving = False
         self._presence: str | None = None
@@ -72,8 +80,8 @@ class Heartbeat:
             metrics, me.metrics = me.metrics, "" if me.metrics == self._stored_metrics else me.metrics
             if me.state == "ready" and me.running >= me.slots:
                 me.state = "busy"
-            if await self._fleet.report(me, self._settings.lease_seconds):
-                self._main_loop.call_soon_threadsafe(self.drain_requested.set)
+            instructions = await self._fleet.report(me, self._settings.lease_seconds)
+            self._main_loop.call_soon_threadsafe(self._on_instructions, instructions)
             self._stored_metrics = metrics
 
     def _on_presence(self, presence: str | None) -> None:

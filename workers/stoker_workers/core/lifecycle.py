@@ -4,14 +4,14 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.events import cut_short
-from stoker_schemas.kinds import KINDS, TASKS
+from stoker_schemas.kinds import KINDS
 from stoker_store.fleet import WorkerRow
 from stoker_store.jobs.rows import TAKEN_BACK, JobRow
 from stoker_store.jobs.transitions import Partial, Reason
@@ -21,11 +21,12 @@ from stoker_store.runtime.logs import without_message
 from stoker_store.runtime.loops import until_stored
 from stoker_store.store import Store
 from stoker_workers.core.attempt import Attempt
+from stoker_workers.core.config_watch import ConfigWatch
 from stoker_workers.core.publisher import Publisher
 from stoker_workers.core.stalls import Stalls
 from stoker_workers.core.suspects import may_be_cleared, must_run_alone, shown_harmless
 from stoker_workers.core.telemetry import Telemetry
-from stoker_workers.runner import EngineDead, Runner
+from stoker_workers.runner import EngineDead, RestartNeeded, Runner
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,15 @@ _REMEMBERED_NUDGES = 4096
 
 class Lifecycle:
     def __init__(
-        self, store: Store, settings: Settings, me: WorkerRow, runner: Runner, attempts: dict[str, Attempt]
+        self,
+        store: Store,
+        settings: Settings,
+        me: WorkerRow,
+        runner: Runner,
+        attempts: dict[str, Attempt],
+        changes: ConfigWatch,
     ) -> None:
+        self._changes = changes
         self._store, self._settings, self._me, self._runner = store, settings, me, runner
         self.attempts = attempts
         self.publisher = Publisher(store)
@@ -46,6 +54,7 @@ class Lifecycle:
         """No more claims."""
         self._handing_back = False
         self._tickets_in_hand = 0
+        self._last_job_at: float | None = None
         self._config = settings.models[me.model]
         self._stalls = Stalls(self._config.stall_seconds, settings.tick_seconds)
         # Unset while a suspect must run alone.
@@ -66,6 +75,7 @@ class Lifecycle:
                     with self.telemetry.observing(attempt):
                         await self._conclude(attempt, await self._run(attempt))
                 finally:
+                    self._last_job_at = time.monotonic()
                     if self.attempts.get(attempt.id) is attempt:
                         del self.attempts[attempt.id]
                     if attempt.row.suspect:
@@ -93,6 +103,20 @@ class Lifecycle:
         self.closed = self._handing_back = True
         for attempt in self.attempts.values():
             attempt.stop(Reason.DRAINED)
+
+    def hand_back_resumable(self, is_due: Callable[[Attempt], bool]) -> None:
+        """Only those that would lose no work by it."""
+        for attempt in filter(is_due, self.attempts.values()):
+            if self._loses_nothing(attempt):
+                attempt.stop(Reason.DRAINED)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._tickets_in_hand
+
+    @property
+    def idle_seconds(self) -> float | None:
+        return 0 if self.attempts else self._last_job_at and time.monotonic() - self._last_job_at
 
     def crash(self, cause: str) -> None:
         """The engine is gone. A suspect that was running is charged, and the other jobs become suspects."""
@@ -128,7 +152,7 @@ class Lifecycle:
     async def _claim_many(self, tickets: list[None]) -> list[Attempt | None]:
         # The tickets are held meanwhile. If they were spent in vain, other workers would go without.
         await self._may_claim.wait()
-        if self.closed:
+        if self.closed or self._changes.outdated.is_set():
             self._store.tickets.send(self._me.model, len(tickets))
             return [None] * len(tickets)
         me, lease_until = self._me, time.monotonic() + self._settings.lease_seconds
@@ -140,17 +164,26 @@ class Lifecycle:
                 # Postgres was restored to a time before that claim.
                 earlier.stop(Reason.LOST)
             self.attempts[attempt.id] = attempt
+        if claims:
+            # A job may have been accepted under settings that this worker has yet to hear of.
+            await until_stored(lambda: self._changes.catch_up(claims[0].config_version))
         for attempt in attempts:
-            if must_run_alone(attempt.row, self._settings):
+            if self._changes.outdated.is_set():
+                attempt.stop(Reason.DRAINED)
+            elif must_run_alone(attempt.row, self._settings):
                 self._make_room_for(attempt)
         return [*attempts, *[None] * (len(tickets) - len(claims))]
 
     def _make_room_for(self, suspect: Attempt) -> None:
         self._may_claim.clear()
-        resumes = TASKS[self._config.task].resumes(self._config.engine)
         for other in self.attempts.values():
-            if other is not suspect and (not other.opened or (resumes and KINDS[other.kind].resumable)):
+            if other is not suspect and self._loses_nothing(other):
                 other.stop(Reason.PREEMPTED)
+
+    def _loses_nothing(self, attempt: Attempt) -> bool:
+        """If it is stopped now."""
+        resumes = self._config.spec.resumes(self._config.engine) and KINDS[attempt.kind].resumable
+        return resumes or not attempt.opened
 
     async def _run(self, attempt: Attempt) -> Reason:
         if attempt.row.id in self._nudged:
@@ -179,6 +212,9 @@ class Lifecycle:
         error = None if running.cancelled() else running.exception()
         if isinstance(error, EngineDead):
             self.crash(str(error))
+        elif isinstance(error, RestartNeeded):
+            self._changes.outdated.set()
+            attempt.stop(Reason.DRAINED)
         elif error and attempt.stop_reason is None:
             attempt.fail(_explain(attempt.row, error))
         elif not (error or running.cancelled() or attempt.error):

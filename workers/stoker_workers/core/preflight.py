@@ -6,11 +6,11 @@ from typing import NamedTuple
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.hardware import gpus, inventory, use_only
-from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.checks.check import require
 from stoker_workers.checks.downloads import check_disk, downloads_of
 from stoker_workers.checks.host import check_host
+from stoker_workers.checks.packages import check_packages
 from stoker_workers.memory.budget import Budget
 from stoker_workers.memory.locks import claim_place
 from stoker_workers.memory.machine import resident
@@ -37,7 +37,7 @@ class Preflight(NamedTuple):
 def preflight(settings: Settings, model: str, budget_gib: float | None) -> Preflight:
     """Blocks. Call it before torch is imported. `budget_gib` is what `stoker up` has set aside for this worker."""
     config = settings.models[model]
-    require(check_host([config]))
+    require([check_packages(config), *check_host([config])])
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     if budget_gib is None and settings.share_gpus and gpus():
         found, place = _shared_place(settings, model)
@@ -50,6 +50,20 @@ def preflight(settings: Settings, model: str, budget_gib: float | None) -> Prefl
     if budget_gib is not None:
         return Preflight(found, _within(found, model, budget_gib))
     return Preflight(found, None if config.runs_own_code else _alone(found, model))
+
+
+def before_download(settings: Settings, model: str) -> Preflight:
+    """For a process that only downloads, and so needs no room on a card."""
+    config = settings.models[model]
+    found = survey(config, devices(), settings.memory_gib)
+    require([check_packages(config), check_disk(downloads_of([found]))])
+    return Preflight(found, None)
+
+
+def with_sleep_mode(config: ModelConfig) -> ModelConfig:
+    if not config.spec.uses_vllm or config.runs_own_code:
+        return config
+    return config.model_copy(update={"engine": {"enable_sleep_mode": True} | config.engine})
 
 
 def _shared_place(settings: Settings, model: str) -> tuple[Survey, Place]:
@@ -89,4 +103,4 @@ def _budget(found: Survey, model: str, available: list[Device]) -> Budget | None
         used = [device._replace(usable_gib=max(device.usable_gib, need.total(device))) for device in used]
     (place,) = plan({model: Pool(need, 1)}, used)[model]
     smallest = min(used, key=lambda device: device.gib)
-    return Budget(place.budget_gib, need, smallest, uses_vllm=TASKS[found.config.task].uses_vllm)
+    return Budget(place.budget_gib, need, smallest, uses_vllm=found.config.spec.uses_vllm)

@@ -11,8 +11,9 @@ from concurrent.futures import Future
 
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
-from stoker_schemas.kinds import TASKS
+from stoker_schemas.model_config import ModelConfig
 from stoker_store.fleet import WorkerRow
+from stoker_workers.checks.packages import lacks_engine
 from stoker_workers.core.heartbeat import Heartbeat
 from stoker_workers.core.preflight import Preflight, preflight
 from stoker_workers.forking.preload import Preload
@@ -22,10 +23,9 @@ from stoker_workers.forking.variables import set_late
 _WORKER_MODULES = ("stoker_workers.core.worker", "celery.apps.worker")
 
 
-def preload_for(settings: Settings, model: str) -> Preload:
+def preload_for(config: ModelConfig, settings: Settings) -> Preload:
     """On the cores that this thread may use. An operator's own code is never imported, nor any library for it."""
-    config = settings.models[model]
-    if config.runs_own_code or not (function := TASKS[config.task].preload):
+    if config.runs_own_code or lacks_engine(config) or not (function := config.spec.preload):
         return Preload(_WORKER_MODULES)
     modules, variables = pkgutil.resolve_name(function)(config, settings.log_level == "debug")
     return Preload((*_WORKER_MODULES, *modules), variables)
@@ -33,11 +33,11 @@ def preload_for(settings: Settings, model: str) -> Preload:
 
 def forks_its_engine(settings: Settings, model: str) -> bool:
     config = settings.models[model]
-    return settings.fast_starts and sys.platform == "linux" and TASKS[config.task].uses_vllm and not config.runner
+    return settings.fast_starts and sys.platform == "linux" and config.spec.uses_vllm and not config.runner
 
 
 def is_warm(settings: Settings, model: str) -> bool:
-    return all(name in sys.modules for name in preload_for(settings, model).modules)
+    return all(name in sys.modules for name in preload_for(settings.models[model], settings).modules)
 
 
 async def warm_up(settings: Settings, me: WorkerRow, budget_gib: float | None) -> Future[Preflight]:
@@ -75,7 +75,7 @@ def _check_and_import(settings: Settings, me: WorkerRow, budget_gib: float | Non
     # The load meets any error again and reports it, for a bad source without this wait.
     if not found.survey.error:
         me.detail = "importing the engine"
-        modules, variables = preload_for(settings, me.model)
+        modules, variables = preload_for(settings.models[me.model], settings)
         set_late({name: value for name, value in variables.items() if name not in os.environ})
         with contextlib.suppress(Exception):
             import_for_good(modules)

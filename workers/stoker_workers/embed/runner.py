@@ -6,21 +6,17 @@ from typing import Any
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
-from stoker_schemas.embed import EmbedInput, too_long
-from stoker_schemas.errors import Code, Failure, refused_option
+from stoker_schemas.embed import EmbedInput
+from stoker_schemas.errors import Failure
 from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_workers import weights
+from stoker_workers.embed.job import DECIMALS, embed_all, fitted, not_finite
 from stoker_workers.engine.llm import Engine, prepare
-from stoker_workers.engine.together import together
 from stoker_workers.runner import Runner, Work
 from stoker_workers.text.vocabulary import Vocabulary, check_known
 
 # Subfolders hold the pooling and any projection, so only those with other formats are left out.
 _OTHER_FORMATS = ("onnx/*", "openvino/*", "coreml/*")
-# A long job keeps this many texts in the engine, so that a short one does not wait behind all of it.
-_TEXTS_AT_ONCE = 64
-# More than float32 holds of a unit vector, at half the JSON.
-_DECIMALS = 9
 
 
 class EmbedRunner(Runner):
@@ -42,20 +38,20 @@ class EmbedRunner(Runner):
         assert isinstance(job_input, EmbedInput)
         job_input.check(self._limits)
         prompts = await self._prompts(job_input, work)
-        embeddings: dict[int, list[float]] = {}
-        waiting = enumerate(prompts)
 
-        async def embed_some() -> None:
-            for index, ids in waiting:
-                embeddings[index] = await self._embed(f"{work.id}-{index}", ids, job_input.normalize, work.tenant)
-                work.report({"progress": {"done": len(embeddings), "total": len(prompts), "unit": "texts"}})
+        async def embed(index: int, ids: list[int]) -> list[float]:
+            return await self._embed(f"{work.id}-{index}", ids, job_input.normalize, work.tenant)
 
-        await together([embed_some() for _ in prompts[:_TEXTS_AT_ONCE]])
-        usage = {"prompt_tokens": sum(map(len, prompts)), "output_tokens": 0}
-        return {"embeddings": [embeddings[index] for index in range(len(prompts))], "usage": usage}
+        return await embed_all(prompts, embed, work)
 
     def check(self) -> dict[str, float]:
         return self._engine.check()
+
+    async def sleep(self) -> bool:
+        return await self._engine.sleep()
+
+    async def wake(self) -> None:
+        await self._engine.wake()
 
     async def close(self) -> None:
         await self._engine.close()
@@ -81,23 +77,11 @@ class EmbedRunner(Runner):
         return revision
 
     async def _prompts(self, job_input: EmbedInput, work: Work) -> list[list[int]]:
-        backend = self._vocabulary.backend
-        room = self._context - backend.num_special_tokens_to_add(False)
         texts = [text.lower() for text in job_input.texts] if self._lower_case else job_input.texts
-        prompts, cut = [], 0
-        # Special tokens are added after the cut, so that a text that is cut keeps its closing one.
-        for index, encoding in enumerate(await self._vocabulary.encode(texts, False, work)):
-            if len(encoding) > room:
-                if not job_input.truncate:
-                    raise too_long(index, self._context)
-                encoding.truncate(room)
-                cut += 1
-            if not (ids := backend.post_process(encoding).ids):
-                raise refused_option(f"texts.{index}", "Has no tokens in this model's vocabulary.")
+        encoded = [encoding.ids for encoding in await self._vocabulary.encode(texts, False, work)]
+        prompts = fitted(encoded, self._vocabulary.around_text, self._context, work)
+        for index, ids in enumerate(prompts):
             check_known(ids, self._engine.config.model_config.get_vocab_size(), f"texts.{index}")
-            prompts.append(ids)
-        if cut:
-            work.warn("text_truncated", f"{cut} of {len(texts)} texts were cut to {self._context} tokens.")
         return prompts
 
     async def _embed(self, request_id: str, ids: list[int], normalize: bool, tenant: str) -> list[float]:
@@ -109,6 +93,6 @@ class EmbedRunner(Runner):
         ) as steps:
             vector = (await steps.get()).outputs.data
         if not (vector.numel() and vector.isfinite().all()):
-            raise Failure(Code.RUNNER_FAILED, "The embedding is not finite. Try a wider engine.dtype for the model.")
-        numbers: list[float] = vector.double().round(decimals=_DECIMALS).tolist()
+            raise not_finite()
+        numbers: list[float] = vector.double().round(decimals=DECIMALS).tolist()
         return numbers

@@ -85,6 +85,15 @@ class Engine:
             raise self._dead()
         return dict(self._gauges)
 
+    async def sleep(self) -> bool:
+        """Moves the weights to RAM, and drops the KV cache."""
+        if self.config.model_config.enable_sleep_mode:
+            await self.llm.sleep(level=1)
+        return bool(self.config.model_config.enable_sleep_mode)
+
+    async def wake(self) -> None:
+        await self.llm.wake_up()
+
     async def close(self) -> None:
         await asyncio.to_thread(self.llm.shutdown)
         self._log.close()

@@ -85,7 +85,7 @@ def _reset_interpreter() -> None:
 
 
 def _run(flag: str, target: str, *arguments: str) -> int:
-    sys.argv = [flag, *arguments]
+    sys.argv, sys.orig_argv = [flag, *arguments], [sys.executable, flag, target, *arguments]
     setproctitle(" ".join(["python", flag, target, *arguments]))
     try:
         if flag == "-m":

@@ -22,7 +22,7 @@ from stoker_workers.image.preprocess import Preprocessed
 from stoker_workers.image.previews import Palette, Previewer
 from stoker_workers.image.schedulers import Schedulers
 from stoker_workers.image.settings import ImageSettings
-from stoker_workers.runner import EngineDead, Setup
+from stoker_workers.runner import EngineDead, RestartNeeded, Setup
 from stoker_workers.weights import Weights
 
 _LEAST_WORKING_GIB = 0.25
@@ -53,8 +53,9 @@ class ImagePipeline:
         say("loading the pipeline")
         base = self._base = loading.load(folder, index, family, settings, self._device)
         self._schedulers = Schedulers(family, base.scheduler)
-        self.limits = limits_of(base, family, settings, self._schedulers, list(config.adapters))
-        self._adapters = Adapters(base, config.adapters, say)
+        self.limits = limits_of(base, family, settings, self._schedulers, [])
+        self.adapters = Adapters(base, config.adapters, say)
+        self.limits.adapters = [name for name in config.adapters if name in self.adapters]
         self._palette, self._vae_dtype = Palette(base.vae), base.vae.dtype
         self.pipelines: dict[Mode, Any] = {"text_to_image": base}
         for mode in ("image_to_image", "inpainting"):
@@ -69,6 +70,13 @@ class ImagePipeline:
         self._warm_up()
         # Not `release_cached`, since it is this worker that is loading.
         torch.cuda.empty_cache()
+
+    def add_adapter(self, name: str, source: str) -> None:
+        """Raises `RestartNeeded` where the pipeline has been wrapped since its adapters were loaded."""
+        if self._settings.compile or self._settings.offload != "none":
+            raise RestartNeeded
+        self.adapters.add(name, source)
+        self.limits.adapters.append(name)
 
     def truncations(self, job_input: ImageInput) -> list[str]:
         return list(truncations(self._base, self._family, self.limits, job_input))
@@ -111,7 +119,7 @@ class ImagePipeline:
 
     def _draw(self, job_input: ImageInput, preprocessed: Preprocessed, seed: int, on_step: OnStep) -> Drawn:
         pipeline, steps = self.pipelines[job_input.mode], job_input.steps_to_run(self.limits)
-        self._adapters.use(job_input.adapter, job_input.adapter_scale)
+        self.adapters.use(job_input.adapter, job_input.adapter_scale)
         pipeline.scheduler = self._schedulers.fresh(job_input.scheduler or self.limits.scheduler)
         previewer = Previewer(self._palette, self._family, pipeline, preprocessed.size)
 

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.facts import ModelFacts, ModelLimits
+from stoker_schemas.image import ImageInput
+from stoker_workers.engine.adapter_set import AdapterSet
 from stoker_workers.engine.memory import release
 from stoker_workers.image.job import ImageJob
 from stoker_workers.image.settings import read_settings
 from stoker_workers.image.sources import fetch_adapter, fetch_pipeline
-from stoker_workers.runner import Runner, Setup, Work
+from stoker_workers.runner import RestartNeeded, Runner, Setup, Work
 from stoker_workers.weights import Weights
 
 if TYPE_CHECKING:
@@ -34,17 +36,36 @@ class ImageRunner(Runner):
         # Jobs that share the worker take turns on this thread, an image at a time.
         self._thread = ThreadPoolExecutor(1, "pipeline")
         self._image_pipeline = await asyncio.wrap_future(self._thread.submit(load_pipeline, self.setup, self._weights))
-        limits = ModelLimits.model_validate({"image": self._image_pipeline.limits.model_dump()})
+        self._adapters = AdapterSet(self._load_adapter)
+        limits = await self.change_adapters(self.setup.config.adapters)
         return ModelFacts(revision=self._image_pipeline.revision, limits=limits)
 
     async def run(self, work: Work) -> Json:
-        return await ImageJob(self._image_pipeline, self._thread, work, self.setup.name).run()
+        assert isinstance(work.input, ImageInput)
+        async with self._adapters.using(work.input.adapter, work):
+            return await ImageJob(self._image_pipeline, self._thread, work, self.setup.name).run()
+
+    async def change_adapters(self, adapters: dict[str, str]) -> ModelLimits:
+        await self._adapters.change(adapters)
+        return self._adapters.within(ModelLimits.model_validate({"image": self._image_pipeline.limits.model_dump()}))
 
     async def close(self) -> None:
         del self._image_pipeline
         # On the pipeline's thread, so that it comes after a step that is still running.
         await asyncio.wrap_future(self._thread.submit(release))
         self._thread.shutdown()
+
+    async def _load_adapter(self, name: str, source: str) -> str:
+        pipeline = self._image_pipeline
+        if error := pipeline.adapters.errors.pop(name, None):
+            raise error
+        if name not in pipeline.adapters:
+            # Not on the pipeline's thread, where jobs would wait for the download.
+            await asyncio.to_thread(fetch_adapter, source, self.setup.say)
+            await asyncio.wrap_future(self._thread.submit(pipeline.add_adapter, name, source))
+        elif source != self.setup.config.adapters.get(name):
+            raise RestartNeeded
+        return name
 
 
 def load_pipeline(setup: Setup, weights: Weights | None = None) -> "ImagePipeline":

@@ -52,7 +52,7 @@ class Checkpoint:
     def read_json(self, file: str) -> Json:
         if file not in self.files:
             raise ConfigError(self.hub_error or f"{self.source} has no {file}.")
-        path = self._on_disk(file)
+        path = self.on_disk(file)
         if path is None:
             with explaining_hub_errors(self.source, self._commit):
                 path = Path(hub.hf_hub_download(self.source, file, revision=self._commit))
@@ -68,7 +68,7 @@ class Checkpoint:
         with ThreadPoolExecutor(8) as pool:
             by_file = list(pool.map(lambda file: self._tensors_of(file, stored_float_bytes), files))
         for file, tensors in zip(files, by_file, strict=True):
-            if self._on_disk(file) is None:
+            if self.on_disk(file) is None:
                 self.download_bytes += sum(tensor.stored_bytes for tensor in tensors)
         return [tensor for tensors in by_file for tensor in tensors]
 
@@ -89,14 +89,14 @@ class Checkpoint:
             except (OSError, ValueError):
                 raise error from None
 
-    def _on_disk(self, file: str) -> Path | None:
+    def on_disk(self, file: str) -> Path | None:
         if self._commit is None:
             return self._folder / file
         cached = hub.try_to_load_from_cache(self.source, file, revision=self._commit)
         return Path(cached) if isinstance(cached, str) else None
 
     def _tensors_of(self, file: str, stored_float_bytes: int) -> list[Tensor]:
-        path = self._on_disk(file)
+        path = self.on_disk(file)
         with explaining_hub_errors(self.source, self._commit):
             if not file.endswith(".safetensors"):
                 url = "" if path else hub.hf_hub_url(self.source, file, revision=self._commit)

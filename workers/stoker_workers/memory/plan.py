@@ -53,20 +53,34 @@ def plan(pools: Mapping[str, Pool], devices: Sequence[Device]) -> dict[str, list
         workers = _place(pools, devices)
     except DoesNotFit:
         # A model that measured above its estimate did load, so that alone refuses nothing.
-        workers = _place({name: pool._replace(need=_lenient(pool.need)) for name, pool in pools.items()}, devices)
-    budgets = {device: _divide(device, [w for w in workers if device in w.devices]) for device in devices}
+        workers = _place({name: pool._replace(need=lenient(pool.need)) for name, pool in pools.items()}, devices)
     places: dict[str, list[Place]] = {name: [] for name in pools}
-    for worker in workers:
-        place = Place(
-            devices=tuple(device.name for device in worker.devices if device.is_gpu),
-            need_gib=max((worker.need.total(device) for device in worker.devices), default=0),
-            budget_gib=min((budgets[device][worker] for device in worker.devices), default=0),
-        )
+    for worker, place in zip(workers, _places(workers, devices, use_all=True), strict=True):
         places[worker.model].append(place)
     return places
 
 
-def _lenient(need: Need) -> Need:
+def try_plan(needs: Sequence[Need], devices: Sequence[Device]) -> list[Place] | None:
+    """A place for each, or None if they do not fit together. What none has a use for stays free."""
+    workers = [_Worker("", need) for need in needs]
+    if _assign(workers, devices, spread=True) or _assign(workers, devices, spread=False):
+        return _places(workers, devices, use_all=False)
+    return None
+
+
+def _places(workers: list[_Worker], devices: Sequence[Device], use_all: bool) -> list[Place]:
+    budgets = {device: _divide(device, [w for w in workers if device in w.devices], use_all) for device in devices}
+    return [
+        Place(
+            devices=tuple(device.name for device in worker.devices if device.is_gpu),
+            need_gib=max((worker.need.total(device) for device in worker.devices), default=0),
+            budget_gib=min((budgets[device][worker] for device in worker.devices), default=0),
+        )
+        for worker in workers
+    ]
+
+
+def lenient(need: Need) -> Need:
     return dataclasses.replace(need, correction=min(0, need.correction))
 
 
@@ -123,7 +137,7 @@ def _assign(workers: list[_Worker], devices: Sequence[Device], spread: bool) -> 
     return True
 
 
-def _divide(device: Device, workers: list[_Worker]) -> dict[_Worker, float]:
+def _divide(device: Device, workers: list[_Worker], use_all: bool) -> dict[_Worker, float]:
     """Each worker's need, and a part of what is spare in proportion to it, as far as it has a use for that."""
     budgets = {worker: worker.need.total(device) for worker in workers}
     spare = max(0, device.usable_gib - sum(budgets.values()))
@@ -136,7 +150,7 @@ def _divide(device: Device, workers: list[_Worker]) -> dict[_Worker, float]:
         spare = max(0, spare - part)
         weight_left -= weights[worker]
     # What nobody has a use for only loosens the limits, in case an estimate is too low.
-    for worker, weight in weights.items():
+    for worker, weight in weights.items() if use_all else ():
         budgets[worker] += spare * weight / sum(weights.values())
     return budgets
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.default_models import resolved
 from stoker_schemas.hardware import default_gpu_gib
-from stoker_schemas.kinds import TASKS
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.memory.need import Device, Need
 from stoker_workers.memory.parallel import cards_of
@@ -31,13 +30,13 @@ def survey(config: ModelConfig, devices: list[Device], most_gib: float | None = 
     first = devices[0]
     config = resolved(config, default_gpu_gib(most_gib))
     found = Survey(config, Need(known=False, useful_spare=math.inf))
-    if (estimate := TASKS[config.task].estimate) and not config.runner:
+    if (estimate := config.spec.estimate) and not config.runner:
         found = _read(found, estimate, max(devices, key=lambda device: device.gib))
     share = config.engine.get("gpu_memory_utilization")
     need = dataclasses.replace(
         found.need,
         cards=found.need.cards and (cards_of(config.engine, len(devices)) if first.is_gpu else 1),
-        uses_vllm=TASKS[config.task].uses_vllm and not config.runs_own_code,
+        uses_vllm=config.spec.uses_vllm and not config.runs_own_code,
         override=config.memory_gib,
         share=share if first.is_gpu and isinstance(share, int | float) else None,
     )
@@ -56,6 +55,9 @@ def _read(unknown: Survey, estimate: str, device: Device) -> Survey:
 
     config = unknown.config
     try:
+        if config.is_gguf:
+            # Its source names a file, so it finds its own way to the checkpoint.
+            return Survey(config, *pkgutil.resolve_name(estimate)(config, device))
         checkpoint = Checkpoint(config.source, config.revision)
         need = pkgutil.resolve_name(estimate)(config, checkpoint, device)
     except ConfigError as error:

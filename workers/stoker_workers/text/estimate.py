@@ -1,20 +1,21 @@
 """The memory that a text worker needs."""
 
+import contextlib
 import math
 from functools import partial
 
+from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import ModelConfig
-from stoker_workers.engine.estimate import Estimator, read_config, shape_of
+from stoker_workers.engine.estimate import Estimator, Shape, read_config, shape_of
 from stoker_workers.memory.checkpoint import Checkpoint
 from stoker_workers.memory.need import GIB, Device, Need
 from stoker_workers.memory.parallel import whole
-from stoker_workers.weights import weight_files
+from stoker_workers.text import adapters
 
 # The most that our logits rules and a deep beam step take, however large the batch.
 RULES_GIB = 0.25
 # vLLM scores a prompt this many tokens at a time, and holds the last chunk's logits while it makes the next.
 _SCORED_AT_ONCE = 2 * 1024
-_ADAPTERS_IN_ONE_BATCH = 8
 
 
 def sequences_of(config: ModelConfig) -> int:
@@ -34,7 +35,7 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     shape, engine = shape_of(settings, config.source), Estimator(config.engine, settings, device)
     sequences, fixed_cache = sequences_of(config), engine.fixed_cache()
     weights = engine.weights(checkpoint, shape.has_experts)
-    weights += _adapters(config, engine.float_bytes) + _draft_model(config, device)
+    weights += _adapters(config, shape, engine.float_bytes, device) + _draft_model(config, device)
     activations = engine.forward(engine.batch_tokens, shape.hidden, shape.intermediate)
     activations += engine.sampler(sequences, shape.vocabulary) + engine.graphs(shape.layers, sequences)
     scored = min(config.max_scored_tokens, engine.batch_tokens, _SCORED_AT_ONCE)
@@ -52,13 +53,17 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     )
 
 
-def _adapters(config: ModelConfig, float_bytes: int) -> float:
-    """Each adapter that can be in one batch has a slot the size of the largest."""
-    largest = 0.0
-    for adapter in map(Checkpoint, config.adapters.values()):
-        tensors = adapter.tensors(weight_files(adapter.names_in()))
-        largest = max(largest, sum(tensor.loaded_bytes(float_bytes) for tensor in tensors))
-    return whole(config.engine, "max_loras", min(len(config.adapters), _ADAPTERS_IN_ONE_BATCH)) * largest / GIB
+def _adapters(config: ModelConfig, shape: Shape, float_bytes: int, device: Device) -> float:
+    """Each slot has two matrices of the largest rank for every linear layer, whatever its adapter uses."""
+    ranks = []
+    for source in config.adapters.values():
+        # The model loads without one that is broken.
+        with contextlib.suppress(ConfigError, TypeError, ValueError):
+            ranks.append(adapters.rank_in(Checkpoint(source).read_json("adapter_config.json")))
+    if not (room := adapters.engine_arguments(ranks, config.engine, device.is_gpu)):
+        return 0
+    slots, rank = (whole(config.engine, name, room[name]) for name in ("max_loras", "max_lora_rank"))
+    return slots * rank * shape.layers * (11 * shape.hidden + 3 * shape.intermediate) * float_bytes / GIB
 
 
 def _draft_model(config: ModelConfig, device: Device) -> float:

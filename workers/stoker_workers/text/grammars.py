@@ -16,6 +16,7 @@ import psutil
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.json_schemas import walk
+from stoker_workers.forking.children import Piped, start_piped
 
 COMPILE_SECONDS = 30
 _MEMORY_BYTES = 4 * 2**30
@@ -29,7 +30,7 @@ class Grammars:
     def __init__(self, tokenizer: Any, vocab_size: int, seconds: float = COMPILE_SECONDS) -> None:
         self._tokenizer, self._vocab_size, self._seconds = tokenizer, vocab_size, seconds
         self._verdicts: OrderedDict[bytes, str] = OrderedDict()
-        self._process: asyncio.subprocess.Process | None = None
+        self._process: Piped | None = None
         self._turn = asyncio.Lock()
 
     async def checked(self, form: Json, option: str, alive: Callable[[], None] = lambda: None) -> str:
@@ -52,15 +53,14 @@ class Grammars:
         return tag
 
     async def close(self) -> None:
-        if (process := self._process) and process.returncode is None:
-            process.kill()
-            await process.wait()
-        self._process = None
+        process, self._process = self._process, None
+        if process:
+            await process.kill()
 
     async def _judge(self, key: bytes, tag: str) -> str:
         if key in self._verdicts:
             return self._verdicts[key]
-        if self._process is None or self._process.returncode is not None:
+        if self._process is None or not self._process.alive:
             await self._start()
         try:
             answer, why_not = await asyncio.wait_for(self._ask(tag), self._seconds), "it crashed the compiler"
@@ -81,17 +81,13 @@ class Grammars:
         info = await asyncio.to_thread(
             xgrammar.TokenizerInfo.from_huggingface, self._tokenizer, vocab_size=self._vocab_size
         )
-        pipe = asyncio.subprocess.PIPE
-        self._process = await asyncio.create_subprocess_exec(sys.executable, "-m", __name__, stdin=pipe, stdout=pipe)
+        self._process = await start_piped(__name__)
         if not await self._ask(await asyncio.to_thread(info.serialize_json)):
             raise Failure(Code.RUNNER_FAILED, "The grammar compiler did not start. The worker's log has the details.")
 
     async def _ask(self, question: str) -> bytes:
         assert self._process
-        assert self._process.stdin
-        assert self._process.stdout
-        self._process.stdin.write(f"{json.dumps(question)}\n".encode())
-        return await self._process.stdout.readline()
+        return await self._process.ask(f"{json.dumps(question)}\n".encode())
 
 
 def _bounded(form: Any) -> Any:

@@ -36,19 +36,13 @@ class TextModel:
     limits: ModelLimits
     has_rules: bool
     """Whether the engine's mode allows our logits processor."""
-    adapters: dict[str, Adapter] = field(default_factory=dict)
+    adapter: Adapter | None = None
+    """That of the job which this copy is for."""
     watermark_key: int = WATERMARK_KEY
 
-    def adapter(self, job_input: TextInput) -> Any:
-        """vLLM's `LoRARequest` for the job, or None. `prompt` has refused an unknown name."""
-        return self.adapters[job_input.adapter].request if job_input.adapter else None
-
-    def adapter_checkpoint(self, job_input: TextInput, work: Work) -> Json:
-        """What the job's checkpoints must hold. If an earlier attempt had other weights, the job starts over."""
-        revision = self.adapters[job_input.adapter].revision if job_input.adapter else None
-        if work.result and (work.checkpoint or {}).get("adapter") != revision:
-            work.start_over("The adapter has changed, so the job started over.")
-        return {"adapter": revision} if revision else {}
+    @property
+    def lora_request(self) -> Any:
+        return self.adapter.request if self.adapter else None
 
     async def prompt(self, job_input: TextInput, work: Work) -> Prompt:
         """Raises `Failure` for anything that must not reach the engine."""
@@ -66,3 +60,11 @@ class TextModel:
         job_input.check_length(len(ids), self.limits)
         assert self.limits.context_length
         return Prompt(ids, *job_input.new_token_range(len(ids), self.limits.context_length), images)
+
+
+def adapter_checkpoint(adapter: Adapter | None, work: Work) -> Json:
+    """What the job's checkpoints must hold. If an earlier attempt had other weights, the job starts over."""
+    revision = adapter.revision if adapter else None
+    if work.result and (work.checkpoint or {}).get("adapter") != revision:
+        work.start_over("The adapter has changed, so the job started over.")
+    return {"adapter": revision} if revision else {}

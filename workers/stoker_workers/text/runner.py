@@ -2,14 +2,18 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.facts import ModelFacts, ModelLimits
+from stoker_schemas.hardware import gpu_memory_gib
 from stoker_schemas.model_config import ModelConfig
+from stoker_schemas.text import TextInput
 from stoker_workers import weights
+from stoker_workers.engine.adapter_set import AdapterSet
 from stoker_workers.engine.llm import Engine, prepare
 from stoker_workers.runner import Runner, Work
 from stoker_workers.text import adapters
@@ -39,14 +43,30 @@ class TextRunner(Runner):
         revision = await asyncio.to_thread(self._start)
         self.setup.say("warming up")
         await self._warm_up()
-        return ModelFacts(revision=revision, limits=self._model.limits, tokenizer=self._model.vocabulary.stored())
+        loader = adapters.AdapterLoader(self._model.engine, self.setup.say, partial(self._try, temperature=0))
+        self._adapters = AdapterSet(loader.load, loader.unload)
+        limits = await self.change_adapters(self.setup.config.adapters)
+        loader.may_restart = True
+        return ModelFacts(revision=revision, limits=limits, tokenizer=self._model.vocabulary.stored())
 
     async def run(self, work: Work) -> Json | None:
-        result: Json | None = await self._kinds[work.kind](work)
+        assert isinstance(work.input, TextInput)
+        async with self._adapters.using(work.input.adapter, work) as adapter:
+            result: Json | None = await self._kinds[work.kind](replace(self._model, adapter=adapter), work)
         return result
+
+    async def change_adapters(self, adapters: dict[str, str]) -> ModelLimits:
+        await self._adapters.change(adapters)
+        return self._adapters.within(self._model.limits)
 
     def check(self) -> dict[str, float]:
         return self._model.engine.check()
+
+    async def sleep(self) -> bool:
+        return await self._model.engine.sleep()
+
+    async def wake(self) -> None:
+        await self._model.engine.wake()
 
     async def close(self) -> None:
         await self._grammars.close()
@@ -66,7 +86,7 @@ class TextRunner(Runner):
         from stoker_workers.text import generation, processors
 
         # All that can be wrong without the engine comes before it, since it takes the longest.
-        plugins, loras = Plugins(config), adapters.fetch_adapters(config, say)
+        plugins, ranks = Plugins(config), adapters.readable_ranks(config, say)
         vocabulary = Vocabulary(folder, config.engine.get("trust_remote_code", False), config.chat_template)
         template = vocabulary.template
         parsers = Parsers(config, vocabulary)
@@ -78,23 +98,21 @@ class TextRunner(Runner):
             installed.append(processors.install(settings))
             if config.logits_processors and not installed[0]:
                 raise ConfigError("logits_processors cannot be combined with speculative decoding on this hardware.")
-            adapters.check_fit(loras, settings.model_config.get_hidden_size())
-            if loras:
-                adapters.check_slots(loras, settings.lora_config.max_loras)
             beam.install(settings)
 
         arguments = {"model": str(folder), "max_num_seqs": sequences_of(config), "max_model_len": _WHAT_FITS}
-        arguments |= adapters.engine_arguments(loras) | format_arguments(folder, config) | parsers.engine_arguments()
+        arguments |= adapters.engine_arguments(ranks, config.engine, on_gpu=bool(gpu_memory_gib()))
+        arguments |= format_arguments(folder, config) | parsers.engine_arguments()
         engine = Engine(arguments | config.engine, log, adjust)
         limits = self._limits(engine, vocabulary, parsers, installed[0], bool(plugins))
         if template:
             template.in_parts = bool(limits.max_images)
         parsers.model_config = engine.config.model_config
-        self._model = TextModel(engine, vocabulary, limits, installed[0], loras, config.watermark_key)
+        self._model = TextModel(engine, vocabulary, limits, installed[0], watermark_key=config.watermark_key)
         self._grammars = Grammars(vocabulary.tokenizer, engine.config.model_config.get_vocab_size())
         self._kinds: dict[str, Any] = {
-            "generation": generation.Generator(self._model, self._grammars, parsers, plugins).run,
-            "beam": partial(beam.search, self._model),
+            "generation": generation.Generator(self._grammars, parsers, plugins).run,
+            "beam": beam.search,
         }
         return revision
 
@@ -122,7 +140,6 @@ class TextRunner(Runner):
             chat_template=vocabulary.template is not None,
             tool_parser=parsers.tool_parser,
             reasoning_parser=parsers.reasoning_parser,
-            adapters=list(config.adapters),
             unsupported=unsupported,
         )
 
@@ -130,17 +147,12 @@ class TextRunner(Runner):
         """Kernels are loaded or compiled on first use, which no job should wait for."""
         await self._try(temperature=0)
         await self._try(seed=0, top_p=0.9, top_k=5, repetition_penalty=1.1, logprobs=0)
-        for name, adapter in self._model.adapters.items():
-            try:
-                await self._model.engine.llm.add_lora(adapter.request)
-                await self._try(adapter.request, temperature=0)
-            except Exception as error:
-                raise adapters.unusable(name, error) from error
 
     async def _try(self, adapter: Any = None, **options: Any) -> None:
         from stoker_workers.engine.sampling import exact_params
 
         prompt, params = {"type": "token", "prompt_token_ids": [0]}, exact_params(max_tokens=2, **options)
-        async with self._model.engine.request("warm-up", prompt, params, lora_request=adapter) as steps:
+        request_id = f"warm-up-{adapter.lora_int_id if adapter else 0}"
+        async with self._model.engine.request(request_id, prompt, params, lora_request=adapter) as steps:
             while not (await steps.get()).finished:
                 pass

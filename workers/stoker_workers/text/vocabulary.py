@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,24 +28,16 @@ _MAX_BAD_TOKENS = 2**18
 _ENDS_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|return|>", "<|call|>")
 
 
-class Vocabulary:
-    def __init__(self, folder: Path, trust_remote_code: bool = False, chat_template: str | None = None) -> None:
-        self.tokenizer = load_tokenizer(folder, trust_remote_code)
-        self.model_type: str | None = setting(folder, "model_type", "config.json")
-        if (backend := getattr(self.tokenizer, "backend_tokenizer", None)) is None:
-            raise ConfigError("The model's tokenizer has no `tokenizers` form. Add a tokenizer.json to it.")
-        self.backend: Any = backend
-        backend.no_truncation()
-        backend.no_padding()
-        self.template = self._template(chat_template or setting(folder, "chat_template", "chat_template.json"))
+class BaseVocabulary:
+    """`backend` is a tokenizer of the `tokenizers` library."""
+
+    def __init__(self, backend: Any, template: ChatTemplate | None, eos: list[int]) -> None:
+        self.backend, self.template, self.eos = backend, template, eos
         self.special = {token_id for token_id, token in backend.get_added_tokens_decoder().items() if token.special}
-        eos = setting(folder, "eos_token_id", "generation_config.json", "config.json")
-        eos = self.tokenizer.eos_token_id if eos is None else eos
-        self.eos: list[int] = eos if isinstance(eos, list) else [] if eos is None else [eos]
-        self.eos += [token for token in self._ends_of_turn() if token not in self.eos]
         self.newline: int = [-1, *backend.encode("\n", add_special_tokens=False).ids][-1]
         # Decoded alone, a SentencePiece token loses its leading space.
         anchor = backend.encode("a", add_special_tokens=False).ids
+        self.around_text = special_tokens_around(anchor, backend.encode("a").ids)
         skip = len(backend.decode(anchor))
         self.text_of = lru_cache(2**16)(lambda token: backend.decode([*anchor, token], False)[skip:])
 
@@ -81,19 +73,18 @@ class Vocabulary:
                 else job_input.prompt or ""
             )
             # A chat template writes the special tokens itself.
-            ids = (await self.encode([text], not job_input.templated, work))[0].ids
+            ids = await self.token_ids(text, not job_input.templated, work)
         if not ids:
             raise refused_option(job_input.source, "Has no tokens in this model's vocabulary.")
         return ids[-job_input.truncate :] if job_input.truncate else ids
 
+    async def token_ids(self, text: str, add_special_tokens: bool, work: Work) -> list[int]:
+        ids: list[int] = (await self.encode([text], add_special_tokens, work))[0].ids
+        return ids
+
     async def encode(self, texts: list[str], add_special_tokens: bool, work: Work) -> Any:
-        if (repaired := [well_formed(text) for text in texts]) != texts:
-            work.warn("lone_surrogate", "The input has lone surrogates. The model saw U+FFFD in their place.")
-        if sum(map(len, texts)) > _INLINE_CHARACTERS:
-            return await asyncio.to_thread(
-                self.backend.encode_batch_fast, repaired, add_special_tokens=add_special_tokens
-            )
-        return self.backend.encode_batch_fast(repaired, add_special_tokens=add_special_tokens)
+        encode = partial(self.backend.encode_batch_fast, repaired(texts, work), add_special_tokens=add_special_tokens)
+        return await asyncio.to_thread(encode) if sum(map(len, texts)) > _INLINE_CHARACTERS else encode()
 
     def bad_sequences(self, job_input: TextInput, vocab_size: int | None) -> list[list[int]]:
         """`bad_words_ids`, and the tokens of each of `bad_words` at the start of a text and after a space."""
@@ -110,6 +101,23 @@ class Vocabulary:
             raise refused_option("bad_words" if job_input.bad_words else "bad_words_ids", reason)
         return found
 
+
+class Vocabulary(BaseVocabulary):
+    """Of a checkpoint's folder."""
+
+    def __init__(self, folder: Path, trust_remote_code: bool = False, chat_template: str | None = None) -> None:
+        self.tokenizer = load_tokenizer(folder, trust_remote_code)
+        self.model_type: str | None = setting(folder, "model_type", "config.json")
+        if (backend := getattr(self.tokenizer, "backend_tokenizer", None)) is None:
+            raise ConfigError("The model's tokenizer has no `tokenizers` form. Add a tokenizer.json to it.")
+        backend.no_truncation()
+        backend.no_padding()
+        template = self._template(chat_template or setting(folder, "chat_template", "chat_template.json"))
+        eos = setting(folder, "eos_token_id", "generation_config.json", "config.json")
+        eos = self.tokenizer.eos_token_id if eos is None else eos
+        super().__init__(backend, template, eos if isinstance(eos, list) else [] if eos is None else [eos])
+        self.eos += [token for token in self._ends_of_turn() if token not in self.eos]
+
     def _ends_of_turn(self) -> list[int]:
         written = [token for token in _ENDS_OF_TURN if self.template and token in self.template.source]
         return [token for token in map(self.backend.token_to_id, written) if token is not None]
@@ -117,14 +125,32 @@ class Vocabulary:
     def _template(self, preferred: str | None) -> ChatTemplate | None:
         found = preferred or self.tokenizer.chat_template
         named = found if isinstance(found, dict) else {"default": found}
-        if not named.get("default"):
-            return None
-        try:
-            compiled(named["default"])
-        except TemplateSyntaxError as error:
-            raise ConfigError(f"The chat template has an error on line {error.lineno}: {error}") from None
         tokens = {name: token for name, token in self.tokenizer.special_tokens_map.items() if isinstance(token, str)}
-        return ChatTemplate(source=named["default"], with_tools=named.get("tool_use"), special_tokens=tokens)
+        return checked_template(named.get("default"), tokens, with_tools=named.get("tool_use"))
+
+
+def checked_template(
+    source: str | None, special_tokens: dict[str, str], with_tools: str | None = None
+) -> ChatTemplate | None:
+    if not source:
+        return None
+    try:
+        compiled(source)
+    except TemplateSyntaxError as error:
+        raise ConfigError(f"The chat template has an error on line {error.lineno}: {error}") from None
+    return ChatTemplate(source=source, with_tools=with_tools, special_tokens=special_tokens)
+
+
+def special_tokens_around(plain: list[int], with_special: list[int]) -> tuple[list[int], list[int]]:
+    """Those that come before a text and after it, from its tokens without and with them."""
+    start = next((at for at in range(len(with_special)) if with_special[at : at + len(plain)] == plain), 0)
+    return with_special[:start], with_special[start + len(plain) :]
+
+
+def repaired(texts: list[str], work: Work) -> list[str]:
+    if (mended := [well_formed(text) for text in texts]) != texts:
+        work.warn("lone_surrogate", "The input has lone surrogates. The model saw U+FFFD in their place.")
+    return mended
 
 
 async def _render(template: ChatTemplate, job: TextInput, work: Work) -> str:

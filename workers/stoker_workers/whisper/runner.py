@@ -30,6 +30,12 @@ class WhisperRunner(Runner):
     def check(self) -> dict[str, float]:
         return self._engine.check()
 
+    async def sleep(self) -> bool:
+        return await self._engine.sleep()
+
+    async def wake(self) -> None:
+        await self._engine.wake()
+
     async def close(self) -> None:
         await asyncio.gather(self._engine.close(), asyncio.to_thread(self._model.side_model.close))
 

@@ -29,7 +29,7 @@ def environment() -> dict[str, str]:
     variables = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
     if cpu_cores() <= 2:
         # Unlike a text model's steps, the encoder is worth every core, as long as idle threads soon sleep.
-        variables |= {"OMP_NUM_THREADS": str(cpu_cores()), "GOMP_SPINCOUNT": "10000"}
+        variables |= {"OMP_NUM_THREADS": str(cpu_cores()), "GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
     return variables
 
 

@@ -66,8 +66,9 @@ export function fleetPage(signal) {
 
   function workerCells(worker) {
     const state = worker.parked && !worker.running ? "parked" : worker.parked ? "draining" : worker.state;
-    const confirm = `Drain ${worker.id}? Its jobs move to other workers, and it takes no more until it is restarted.`;
+    const confirm = `Drain ${worker.id}? Its jobs move to other workers, and it takes no more until it is resumed.`;
     const drain = () => post(`workers/${encodeURIComponent(worker.id)}/drain`).then(refresh);
+    const resume = () => post(`workers/${encodeURIComponent(worker.id)}/resume`).then(refresh);
     return [
       [worker.id, () => [worker.id, h("small", {}, `${worker.host}, pid ${worker.pid}`)]],
       [worker.model],
@@ -78,8 +79,9 @@ export function fleetPage(signal) {
       [
         worker.parked,
         () =>
-          !worker.parked &&
-          action("Drain", drain, problem, { confirm, className: ".quiet", name: `Drain ${worker.id}` }),
+          worker.parked
+            ? action("Resume", resume, problem, { className: ".quiet", name: `Resume ${worker.id}` })
+            : action("Drain", drain, problem, { confirm, className: ".quiet", name: `Drain ${worker.id}` }),
       ],
     ];
   }
@@ -89,9 +91,10 @@ export function fleetPage(signal) {
 }
 
 function poolCells(pool) {
+  const note = pool.detail ?? pool.error;
   return [
     [pool.model, () => h("a", { href: `#/jobs?${new URLSearchParams({ model: pool.model })}` }, pool.model)],
-    [[pool.state, pool.error], () => [badge(pool.state), pool.error && h("small", {}, pool.error)]],
+    [[pool.state, note], () => [badge(pool.state), note && h("small", {}, note)]],
     ...[pool.queued, pool.running, pool.workers, pool.desired_workers].map((number) => [words.count(number)]),
   ];
 }

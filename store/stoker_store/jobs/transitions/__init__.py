@@ -7,11 +7,10 @@ from typing import Any
 from psycopg.errors import ForeignKeyViolation
 from sqlalchemy import exc
 
-from stoker_schemas.codec import dumps
+from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
-from stoker_schemas.kinds import KINDS
-from stoker_store.jobs import order
+from stoker_schemas.kinds import KINDS, understood
 from stoker_store.jobs.large_values import LargeValues
 from stoker_store.jobs.rows import JobRow
 from stoker_store.jobs.transitions import statements
@@ -25,7 +24,7 @@ class Transitions:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._fetch, self._settings = database.fetch, settings
         self.large_values = LargeValues(database)
-        self._claimable = order.parameters(settings)
+        self._understood = "{" + ",".join(understood()) + "}"
 
     async def submit(self, jobs: list[NewJob]) -> list[JobRow | None]:
         """Each job's row, or None where its idempotency key is taken."""
@@ -47,10 +46,10 @@ class Transitions:
             revision=revision,
             count=count,
             suspects=suspects,
-            **self._claimable,
+            **self._claimable(),
             lease=self._settings.lease_seconds,
         )
-        claims = [Claim(JobRow(*row[:-1]), row[-1]) for row in found]
+        claims = [Claim(JobRow(*row[:-2]), *row[-2:]) for row in found]
         return sorted(claims, key=lambda claim: (-claim.row.priority, claim.row.created_at, claim.row.id))
 
     async def renew(self, held: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Reason | None]:
@@ -83,7 +82,7 @@ class Transitions:
         """Flag running jobs to make way for claimable ones whose priority is above `lowest`. Gives (id, epoch)."""
         resumable = [kind.name for kind in KINDS.values() if kind.resumable]
         found = await self._fetch(
-            statements.PREEMPT, model=model, lowest=lowest, resumable=resumable, **self._claimable
+            statements.PREEMPT, model=model, lowest=lowest, resumable=resumable, **self._claimable()
         )
         return [(row.id, row.epoch) for row in found]
 
@@ -128,6 +127,9 @@ class Transitions:
 
     async def purge(self, limit: int) -> list[str]:
         return [row.id for row in await self._fetch(statements.PURGE, limit=limit)]
+
+    def _claimable(self) -> Json:
+        return {"understood": self._understood, "max_running": dumps(self._settings.max_running)}
 
 
 def _rows(found: Sequence[Any]) -> list[JobRow]:

@@ -64,15 +64,17 @@ SUBMIT = text(f"""
     {without_large_values("stored")}
 """)
 
+_SECONDS_LEFT = "extract(epoch FROM deadline_at - now())::float8 AS seconds_left"
+_CONFIG_VERSION = "(SELECT version FROM config_changes) AS config_version"
 # A function of migration 7, since it takes several steps to lock no job but those that it takes.
 CLAIM = text(f"""
     WITH claimed AS (
         SELECT {COLUMNS} FROM claim_jobs(
-            :model, :worker, :revision, CAST(:count AS int), CAST(:suspects AS int),
-            CAST(:understood AS text[]), CAST(:max_running AS jsonb), CAST(:lease AS float8)
+            :model, :worker, :revision, CASE WHEN {order.PAUSED} THEN 0 ELSE CAST(:count AS int) END,
+            CAST(:suspects AS int), CAST(:understood AS text[]), CAST(:max_running AS jsonb), CAST(:lease AS float8)
         ) AS jobs
     )
-    {without_large_values("claimed", "extract(epoch FROM deadline_at - now())::float8 AS seconds_left")}
+    {without_large_values("claimed", _SECONDS_LEFT, _CONFIG_VERSION)}
 """)
 
 RENEW = text(f"""

@@ -124,6 +124,8 @@ class Partial:
 class Claim(NamedTuple):
     row: JobRow
     seconds_left: float | None
+    config_version: str
+    """A worker that knows another may not have what the job was accepted for."""
 
 
 def _encoded(value: Json | None) -> str | None:

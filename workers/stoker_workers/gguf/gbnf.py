@@ -1,0 +1,108 @@
+"""Writes structures in GBNF, llama.cpp's form of grammar. What cannot be written raises `ValueError`."""
+
+import copy
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from stoker_schemas.base import quoted
+from stoker_schemas.codec import Json
+from stoker_schemas.json_schemas import walk
+
+# Python's own parser of regular expressions, which has no public name.
+_parse_regex = re._parser.parse  # type: ignore[attr-defined]
+
+_CLASSES = {"DIGIT": "0-9", "WORD": "a-zA-Z0-9_", "SPACE": r" \t\n\r"}
+_SHORTHANDS = {r"\d": _CLASSES["DIGIT"], r"\w": _CLASSES["WORD"], r"\s": " "}
+_PIECE = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|#.*|\{[^}]*\}|(?P<name>[A-Za-z_][\w-]*)')
+_IGNORED = ("patternProperties", "propertyNames", "minProperties", "maxProperties")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_FORMATS = ("date", "time", "date-time", "uuid")
+
+
+def from_choice(texts: Iterable[str]) -> str:
+    return "root ::= " + " | ".join(f'"{"".join(_escaped(ord(one)) for one in text)}"' for text in texts)
+
+
+def from_regex(pattern: str) -> str:
+    try:
+        parsed = _parse_regex(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"Does not compile: {error}.") from None
+    if parsed.state.flags & ~re.UNICODE:
+        raise ValueError("A GGUF model takes no flags in a regular expression.")
+    return f"root ::= {_sequence(parsed)}"
+
+
+def numbered(grammar: str) -> str:
+    """With its rules named r0, r1 and so on, since GBNF takes no underscore. `root` becomes r0."""
+    numbers = {"root": 0}
+
+    def rename(piece: re.Match[str]) -> str:
+        return f"r{numbers.setdefault(piece['name'], len(numbers))}" if piece["name"] else piece[0]
+
+    return _PIECE.sub(rename, grammar)
+
+
+def enforceable(schema: Json) -> Json:
+    """The schema as llama.cpp reads it. It would pass over some keywords without a word."""
+    schema = copy.deepcopy(schema)
+    for place, part in walk(schema):
+        kinds = part["type"] if isinstance(part.get("type"), list) else [part.get("type")]
+        ignored = [name for name in (*_IGNORED, *(_BOUNDS if "number" in kinds else ())) if name in part]
+        if "string" in kinds and part.get("format", "date") not in _FORMATS:
+            ignored.append(f"format {part['format']}")
+        if ignored:
+            raise ValueError(f"At {quoted(place)}: a GGUF model cannot enforce {ignored[0]}.")
+        if isinstance(part.get("pattern"), str):
+            part["pattern"] = re.sub(r"\[(?:\\.|[^\]\\])*\]|\\.", _without_shorthands, part["pattern"])
+    return schema
+
+
+def _without_shorthands(piece: re.Match[str]) -> str:
+    if piece[0] in _SHORTHANDS:
+        return f"[{_SHORTHANDS[piece[0]]}]"
+    return re.sub(r"\\.", lambda escape: _SHORTHANDS.get(escape[0], escape[0]), piece[0])
+
+
+def _sequence(items: Iterable[tuple[Any, Any]]) -> str:
+    return " ".join(_item(operation.name, argument) for operation, argument in items) or '""'
+
+
+def _item(operation: str, argument: Any) -> str:
+    match operation, argument:
+        case "LITERAL" | "NOT_LITERAL", code:
+            return f"[{'^' * (operation == 'NOT_LITERAL')}{_escaped(code)}]"
+        case "ANY", _:
+            return r"[^\n]"
+        case "IN", members:
+            return _character_class([(kind.name, value) for kind, value in members])
+        case "BRANCH", (_, branches):
+            return f"({' | '.join(map(_sequence, branches))})"
+        case "SUBPATTERN", (_, 0, 0, items):
+            return f"({_sequence(items)})"
+        case "MAX_REPEAT" | "MIN_REPEAT", (least, most, items):
+            return f"({_sequence(items)}){{{least},{'' if str(most) == 'MAXREPEAT' else most}}}"
+        case "AT", place if place.name.startswith(("AT_BEGINNING", "AT_END")):
+            return '""'
+    raise ValueError("A GGUF model takes no lookaround, back-reference, word boundary or flag in a regular expression.")
+
+
+def _character_class(members: list[tuple[str, Any]]) -> str:
+    written = ""
+    for kind, value in members:
+        if kind == "NEGATE":
+            written += "^"
+        elif kind == "LITERAL":
+            written += _escaped(value)
+        elif kind == "RANGE":
+            written += f"{_escaped(value[0])}-{_escaped(value[1])}"
+        elif "NOT" in value.name and len(members) > 1:
+            raise ValueError(r"A GGUF model takes no \D, \W or \S beside other characters in a class.")
+        else:
+            written += "^" * ("NOT" in value.name) + _CLASSES[value.name.rpartition("_")[2]]
+    return f"[{written}]"
+
+
+def _escaped(code: int) -> str:
+    return chr(code) if chr(code).isascii() and chr(code).isalnum() else f"\\U{code:08X}"
