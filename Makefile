@@ -80,8 +80,8 @@ $(BIN)/uv:
 	$(BIN)/stoker install --engine $*
 	touch $@
 
-# The tests start hundreds of processes, some of which cannot write bytecode.
+# Bytecode halves an engine's start, and a test that is run by hand may be unable to write it. A few files never compile.
 .venv/installed-%: .venv/service-% requirements/dev.txt requirements/templates.txt
-	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --no-deps \
-		-r requirements/dev.txt -r requirements/templates.txt
+	$(BIN)/uv pip install --python $(BIN)/python --no-deps -r requirements/dev.txt -r requirements/templates.txt
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@

@@ -62,7 +62,7 @@ def load_settings(file: Path | None = None, **overrides: Any) -> Settings:
             model.folder = base.absolute()
         else:
             model.source = _locate(model.source, base)
-        model.adapters = {name: _locate(source, base) for name, source in model.adapters.items()}
+        model.adapters.update({name: _locate(source, base) for name, source in model.adapters.items()})
     if settings.files_url and "://" not in settings.files_url:
         settings.files_url = str((base / Path(settings.files_url).expanduser()).absolute())
     return settings

@@ -54,7 +54,7 @@ def test_the_server_extra_runs_gguf_without_torch_and_installs_a_light_engine_fo
         client.put_model("other", source=SMOLLM)
         assert "Run `stoker install`" in until(lambda: client.pools()[1].error, 60)
         client.remove_model("other")
-    assert not (has("*torch*") or has("vllm"))
+    assert (has("*torch*"), has("vllm")) == (False, False)
 
     (tmp_path / "stoker.toml").unlink()
     asked = subprocess.run([stoker, "up"], cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -62,5 +62,5 @@ def test_the_server_extra_runs_gguf_without_torch_and_installs_a_light_engine_fo
     config = f'[models.chat]\nsource = "{SMOLLM}"\nengine = {{ dtype = "float32", max_model_len = 256 }}'
     with Up(tmp_path, config, [stoker], env={"PYTHONPATH": ""}).running(900) as client:
         assert "Paris" in client.run("generation", capital).text
-    assert not (has("nvidia") or has("triton"))
+    assert (has("nvidia"), has("triton")) == (False, False)
     assert int(subprocess.check_output(["du", "-s", "-B1", tmp_path / "env"]).split()[0]) < 3.5e9

@@ -1,5 +1,6 @@
 """Installs the pinned engine for this hardware: vLLM, PyTorch and what they need."""
 
+import compileall
 import logging
 import os
 import re
@@ -88,12 +89,14 @@ def install_engine(build: Build) -> None:
             cpu_torch.remove()
     else:
         cpu_torch.remove()
+    _install(left)
     # An engine imports few of these modules, and Python keeps what it compiles unless it is told not to.
-    _install(left, *(["--compile-bytecode"] if sys.dont_write_bytecode else []))
+    if sys.dont_write_bytecode:
+        compileall.compile_dir(sysconfig.get_path("purelib"), quiet=2, workers=0)
 
 
-def _install(versions: dict[str, str], *flags: str) -> None:
-    _uv_pip("install", "--no-deps", *flags, *(f"{name}=={version}" for name, version in versions.items()))
+def _install(versions: dict[str, str]) -> None:
+    _uv_pip("install", "--no-deps", *(f"{name}=={version}" for name, version in versions.items()))
 
 
 def _uv_pip(command: str, *arguments: str) -> None:

@@ -107,11 +107,11 @@ def test_each_sampler_changes_a_seeded_output_which_can_be_repeated(client, opti
 
 
 def test_penalties_suppression_and_several_outputs(client):
-    echo = {"prompt": "la la la la la la la la la"}
+    echo = {"prompt": "red green blue red green blue red green blue red green"}
     plain = output(client, echo, 6)
     for option in [
         {"repetition_penalty": 5},
-        {"frequency_penalty": 2},
+        {"frequency_penalty": 2, "presence_penalty": 2},
         {"suppress_tokens": plain.token_ids[:1]},
         {"extra": {"llama": {"dry_multiplier": 5}}},
     ]:
