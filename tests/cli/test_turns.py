@@ -60,8 +60,8 @@ def test_the_longest_idle_give_way_and_a_job_that_cannot_resume_is_not_cut_short
     settings = config(tmp_path, "ab", memory_gib=3) + config(tmp_path, ["large"], "memory_gib = 2")
     settings += config(tmp_path, ["embed"], 'task = "embed"') + config(tmp_path, ["whole"], "memory_gib = 3")
     with Up(tmp_path, settings).running() as client:
-        for model in "aba":
-            client.run("generation", script(), model=model)
+        for model, tokens in [("a", 1), ("b", 1), ("a", 300)]:
+            client.run("generation", script(tokens, step=0.01), model=model)
         client.run("generation", script(), model="large")
         until(lambda: sorted(worker.model for worker in client.workers()) == ["a", "large"])
 

@@ -101,8 +101,13 @@ class Machine:
 
     def kept_without_engine(self, need: Need, place: Place) -> Room:
         """What a worker still holds while it sleeps or is parked."""
-        kept = max(need.outside_engine, self.devices[0].process_gib) + (_KEPT_ON_A_CARD_GIB if self.has_gpus else 0)
-        return {name: min(gib, kept) for name, gib in place.held.items()}
+        return {name: min(gib, self._kept_gib(need)) for name, gib in place.held.items()}
+
+    def asleep(self, worker: Candidate) -> Candidate:
+        return Candidate(worker.config, Need(runtime=self._kept_gib(worker.need), cards=worker.need.cards))
+
+    def _kept_gib(self, need: Need) -> float:
+        return max(need.outside_engine, self.devices[0].process_gib) + (_KEPT_ON_A_CARD_GIB if self.has_gpus else 0)
 
     def _with(self, room: Room) -> list[Device]:
         return [device._replace(usable_gib=max(0, room[device.name])) for device in self.devices]

@@ -22,6 +22,8 @@ from stoker_workers.memory.survey import Survey
 
 log = logging.getLogger(__name__)
 
+_SLEEPERS_PLANNED_FOR = 3
+
 
 class Scaler:
     def __init__(
@@ -211,6 +213,12 @@ class Scaler:
                 likely = max(other.desired, other.config.min_workers, is_recent)
                 expected += [other.candidate] * (likely - running)
                 possible += [other.candidate] * (other.config.max_workers - max(likely, running))
+        if self._engines_may_sleep():
+            # Or this one could not wake while another sleeps on its card.
+            absent = [
+                other for other in self.pools.values() if other.need and other is not pool and not self._of(other)
+            ]
+            expected += [self._machine.asleep(other.candidate) for other in absent[:_SLEEPERS_PLANNED_FOR]]
         running_places = [(worker.config, worker.place) for worker in self._workers if worker.is_active]
         return self._machine.place(pool.candidate, room, expected=expected, possible=possible, running=running_places)
 
@@ -224,7 +232,7 @@ class Scaler:
             place=place,
             kept=self._machine.kept_without_engine(pool.candidate.need, place),
             warm=warm,
-            may_sleep=self._settings.sleep_engines and pool.may_sleep and bool(place.gpus) and self._is_crowded(),
+            may_sleep=pool.may_sleep and bool(place.gpus) and self._engines_may_sleep(),
         )
         worker.was_starved = self._turns.is_starved(pool)
         self._start(worker)
@@ -235,8 +243,10 @@ class Scaler:
         self._workers.append(worker)
         worker.poll()
 
-    def _is_crowded(self) -> bool:
-        """Whether the models do not all fit together."""
+    def _engines_may_sleep(self) -> bool:
+        """That takes another allocator, so it is turned on only where the models do not all fit together."""
+        if not (self._settings.sleep_engines and self._machine.has_gpus):
+            return False
         needs = [pool.need for pool in self.pools.values() if pool.need for _ in range(pool.config.max_workers)]
         return not self._machine.fits(needs, self._machine.room_beside([]))
 

@@ -140,6 +140,10 @@ def test_characters_that_span_tokens_come_whole_with_all_their_tokens(client):
     assert len(written.token_ids) > len(text)
     cut = output(client, QUESTION | {"structured": {"choice": ["🦀"]}}, 1)
     assert (cut.text, len(cut.token_ids), cut.finish_reason) == ("\ufffd", 1, "length")
+    for token in (116, 10813):
+        # The middle of a character, and its start, again and again.
+        broken = output(client, STORY | {"logit_bias": {str(token): 100}}, 3)
+        assert (set(broken.text), len(broken.token_ids)) == ({"\ufffd"}, 3)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 BUILD = 9222
 # Stoker fills in chat templates itself, so one that llama.cpp cannot read must not stop it.
 _ALWAYS = ("--offline", "--no-ui", "--no-slots", "--no-jinja", "--chat-template", "chatml", "--log-colors", "off")
+NO_PARSING = {"chat_parser": '{"parsers":[{"type":"epsilon"}],"rules":{},"root":0}'}
+"""The server parses even a plain completion as a chat message, and fails one whose bytes are not UTF-8."""
 _ERRORS_ONLY = ("--log-verbosity", "1")
 
 
@@ -74,10 +76,16 @@ class LlamaServer:
         with self._translating_errors():
             return _checked(loads((await self._http.post(path, content=dumps(body))).content))
 
+    async def complete(self, body: Json) -> Json:
+        answer: Json = await self.post("/completion", body | NO_PARSING)
+        return answer
+
     async def stream(self, body: Json) -> AsyncGenerator[Json, None]:
         """A completion's events. Closing it makes the server drop the request."""
         with self._translating_errors():
-            async with self._http.stream("POST", "/completion", content=dumps(body | {"stream": True})) as response:
+            async with self._http.stream(
+                "POST", "/completion", content=dumps(body | NO_PARSING | {"stream": True})
+            ) as response:
                 # Not by `aiter_lines`, which also splits at Unicode's line separators.
                 rest = b""
                 async for chunk in response.aiter_raw():

@@ -57,5 +57,4 @@ class Structures:
 
     async def _one_token(self, options: Json, work: Work) -> Json:
         async with self._slots.take(self, [0], 1, work.alive) as slot:
-            answer: Json = await self._server.post("/completion", slot | options | {"n_predict": 1, "temperature": 0})
-        return answer
+            return await self._server.complete(slot | options | {"n_predict": 1, "temperature": 0})

@@ -105,7 +105,7 @@ class GgufTextRunner(GgufRunner):
 
     async def _ending_tokens(self) -> list[int]:
         """llama.cpp finds more of them than the file names, and shows them all when it is told to forbid them."""
-        answer = await self._server.post("/completion", {"prompt": [0], "n_predict": 1, "ignore_eos": True})
+        answer = await self._server.complete({"prompt": [0], "n_predict": 1, "ignore_eos": True})
         return [bias["token"] for bias in answer["generation_settings"]["logit_bias"]]
 
 
