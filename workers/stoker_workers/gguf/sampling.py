@@ -24,6 +24,8 @@ _SAMPLERS = ("penalties", "dry", "temperature", "top_n_sigma", "top_k", "top_p",
 _SAME_NAME = ("top_k", "top_p", "min_p", "typical_p", "mirostat", "mirostat_tau", "mirostat_eta")
 # Its defaults would cut the distribution.
 _NO_CUTS = {"top_k": 0, "top_p": 1, "min_p": 0}
+# With only a temperature of 0, it would still take the softmax of the whole vocabulary.
+_GREEDY = {"samplers": ("penalties", "dry", "top_k"), "top_k": 1, "temperature": 0}
 
 
 class LlamaSamplers(Request):
@@ -43,9 +45,7 @@ class LlamaSamplers(Request):
 def options_of(job_input: GenerationInput, context: int, has_plugins: bool) -> Json:
     """Raises `Failure` for a bad `extra`."""
     window = job_input.repeat_last_n
-    options: Json = _NO_CUTS | {
-        "samplers": _SAMPLERS,
-        "temperature": 0,
+    options: Json = _GREEDY | {
         "repeat_penalty": job_input.repetition_penalty,
         "repeat_last_n": context if window < 0 else min(window, context),
         "frequency_penalty": job_input.frequency_penalty,
@@ -58,6 +58,7 @@ def options_of(job_input: GenerationInput, context: int, has_plugins: bool) -> J
     }
     own = _own_samplers(job_input, has_plugins)
     if job_input.sampled:
+        options |= _NO_CUTS | {"samplers": _SAMPLERS}
         options |= {"temperature": max(job_input.temperature or 1.0, 0.01), "min_keep": job_input.min_tokens_to_keep}
         options |= {name: getattr(job_input, name) for name in _SAME_NAME if job_input.uses(name)}
     if job_input.sampled and job_input.mirostat:
