@@ -28,7 +28,7 @@ app = App(help="Create, list and revoke API keys.", no_args_is_help=True)
 @app.command()
 def create(
     tenant: Annotated[str, typer.Option(metavar="NAME", help="Whose jobs and files the key may use.")],
-    admin: Annotated[bool, typer.Option("--admin", help="It may also list and drain workers.")] = False,
+    admin: Annotated[bool, typer.Option("--admin", help="It may also change models, tenants and workers.")] = False,
     metrics: Annotated[bool, typer.Option("--metrics", help="It may only read /metrics and /v1/pools.")] = False,
     config: Config = None,
     data: options.Data = None,
