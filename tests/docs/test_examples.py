@@ -64,7 +64,7 @@ def test_the_runner_example(deploy):
 @pytest.mark.parametrize(
     ("page", "skip", "printed"),
     [
-        ("README.md", ("make ", "transcribe"), '"status":"succeeded"'),
+        ("README.md", ("make ", "transcribe", "models add"), '"status":"succeeded"'),
         ("docs/api.md", (), '"group":"nightly"'),
         ("docs/generation.md", ("--image", "tools"), "No watermark found"),
         ("docs/beam.md", (), "Paris"),

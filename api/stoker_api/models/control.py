@@ -82,9 +82,16 @@ class Control:
             if len(document := dumps(changes.model_dump())) > _MAX_BYTES:
                 raise Failure(Code.BODY_TOO_LARGE, f"All changes together may have {_MAX_BYTES} bytes of JSON.")
             if model:
+                self._check_task_is_free(config, changes, model)
                 await self._fleet.forget_failure(model)
             if await self._stored.replace(config.version, document):
                 return await self._fleet_view.refresh()
+
+    def _check_task_is_free(self, config: LiveConfig, changes: Changes, name: str) -> None:
+        before, after = config.model(name), config.patched_model(name, changes.models.get(name, {}))
+        pool = self._fleet_view.pool(name)
+        if before and before.task != after.task and (jobs := pool.queued + pool.running):
+            raise _invalid("task", f"{name!r} has {jobs} unfinished {before.task} jobs. Wait for them, or cancel them.")
 
     def _forget_finished(self, config: LiveConfig, changes: Changes) -> None:
         """Drop the removed models that have neither jobs nor workers, and that the file would not bring back."""

@@ -105,7 +105,7 @@ class Scaler:
         if status == 0 and worker.phase is Phase.DOWNLOADING:
             pool.note_downloaded()
         elif status in (0, RESTART):
-            pool.resumed_id = worker.id if worker.phase is Phase.PARKED and status == RESTART else None
+            pool.resumed_id = worker.id if worker.was_drained and status == RESTART else None
             pool.estimate()
         else:
             # Not every driver has what sleeping needs.
@@ -124,8 +124,9 @@ class Scaler:
             log.info("Draining an idle worker for %s", pool.name)
             active[-1].retire()
         for worker in self._of(pool):
-            is_unwanted = not pool.desired and worker.seconds_in_phase > pool.idle_seconds
-            if is_unwanted and (worker.phase is Phase.SLEEPING or (worker.phase is Phase.PARKED and pool.is_removed)):
+            has_slept_enough = worker.phase is Phase.SLEEPING and worker.seconds_in_phase > pool.idle_seconds
+            has_no_future = pool.is_removed and worker.phase in (Phase.PARKED, Phase.DOWNLOADING)
+            if not pool.desired and (has_slept_enough or has_no_future):
                 worker.retire()
 
     def _start_wanted(self) -> None:

@@ -53,6 +53,7 @@ class LocalWorker(ForkedPart):
         self.was_starved = False
         """Its turn was taken from higher priorities."""
         self.is_stopping = False
+        self.was_drained = False
 
     @property
     def is_active(self) -> bool:
@@ -80,6 +81,7 @@ class LocalWorker(ForkedPart):
         if self.process is None or row.pid != self.process.pid or self.phase is Phase.DOWNLOADING:
             return
         self.idle_seconds = row.idle_seconds
+        self.was_drained |= row.drain_requested
         if row.detail == PARKED:
             self._enter(Phase.PARKED)
         elif self.is_active and (row.state == "draining" or row.drain_requested):

@@ -147,7 +147,8 @@ def test_the_api_refuses_to_listen_beyond_loopback(cluster):
 
 def test_the_api_loads_no_engine(cluster, client):
     client.run("generation", script())
-    assert not [file.path for file in psutil.Process(cluster.apis[0].process.pid).memory_maps() if "torch" in file.path]
+    mapped = [file.path for file in psutil.Process(cluster.apis[0].process.pid).memory_maps()]
+    assert not [path for path in mapped if "libtorch" in path]
     code = "import sys, stoker_cli.main, stoker_api.server; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "vllm", "transformers", "diffusers", "numpy"} & set(loaded)

@@ -117,6 +117,14 @@ def test_a_bad_change_is_explained_and_stores_nothing(cluster, http, method, pat
     assert cluster.sql("TABLE config_changes") == before
 
 
+def test_a_models_task_stays_while_it_has_jobs(client):
+    job = client.submit("generation", script(), model="spare")
+    with pytest.raises(ApiError, match="task: 'spare' has 1 unfinished text jobs"):
+        client.update_model("spare", task="embed")
+    client.cancel(job)
+    assert client.update_model("spare", task="embed").task == "embed"
+
+
 def test_only_an_admin_changes_anything_or_sees_settings(cluster):
     headers = bearer(key := cluster.new_key("lab"))
     calls = ["PUT models/a", "PATCH models/chat", "DELETE models/chat", "POST models/chat/reset", "GET tenants"]

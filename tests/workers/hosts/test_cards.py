@@ -86,6 +86,7 @@ def test_the_cpu_can_be_chosen_over_a_broken_card(machine):
 def test_an_engine_for_the_other_hardware_is_refused(machine, monkeypatch, sizes, build):
     machine(*sizes)
     monkeypatch.setattr(host, "engine_build", lambda: build)
+    monkeypatch.setattr(host, "_torch_cuda_major", lambda: 13)
     assert f"vLLM's {build} build" in failures()["engine"]
 
 

@@ -75,9 +75,11 @@ def test_pickled_weights_count_by_their_size(tmp_path):
 
 
 def test_adapters_and_a_draft_model_count(need_of, tmp_path):
-    write_header(tmp_path / "lora/adapter_model.safetensors", {"a": ("F32", (2**13, 2**14))})
-    adapters = dict.fromkeys("ab", str(tmp_path / "lora"))
-    assert need_of(settings={"adapters": adapters}).weights == 1.5
+    (tmp_path / "lora").mkdir()
+    (tmp_path / "lora/adapter_config.json").write_text('{"r": 64}')
+    adapters = dict.fromkeys("ab", str(tmp_path / "lora")) | {"broken": str(tmp_path / "missing")}
+    # Two slots and three spare ones, each of 11,776 values for a rank and a layer, twice.
+    assert need_of(settings={"adapters": adapters}).weights == 1 + 5 * 64 * 8 * (2 * 11_776) * 2 / GIB
     assert need_of(speculative_config={"model": str(tmp_path)}).weights == 2
 
 

@@ -104,7 +104,7 @@ def test_an_adapter_that_is_added_at_run_time_acts_as_one_from_the_file(client, 
         job = client.run(
             "image", {"prompt": "a", "num_inference_steps": 2, "seed": 1, "adapter": adapter}, model="flux"
         )
-        return client.download(job.result.images[0]), job.worker
+        return pixels(client.download(job.result.images[0])).tobytes(), job.worker
 
     before = picture(None)
     client.update_model("flux", adapters={"later": checkpoint("flux", "ink")})

@@ -144,7 +144,7 @@ def hub(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("variant", [None, "fp16"])
 def test_one_set_of_weights_is_downloaded(hub, tmp_path, variant):
-    parts = {name: ["library", "Class"] for name in ("unet", "vae", "text_encoder", "tokenizer")}
+    parts = {name: ["diffusers", "Class"] for name in ("unet", "vae", "text_encoder", "tokenizer")}
     small = ["unet/config.json", "vae/config.json", "text_encoder/config.json", "tokenizer/merges.txt"]
     always = [*small, "vae/model.safetensors", "text_encoder/model.bin"]
     unet = {None: "unet/model.safetensors", "fp16": "unet/model.fp16.safetensors"}

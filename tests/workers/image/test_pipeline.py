@@ -183,11 +183,14 @@ def test_a_wrong_folder_or_adapter_is_explained(load, checkpoint, tmp_path):
     (tmp_path / "model_index.json").write_text('{"_class_name": "KandinskyPipeline"}')
     with pytest.raises(ConfigError, match="This is a KandinskyPipeline"):
         load("sd", {"source": str(tmp_path)})
+    (tmp_path / "model_index.json").write_text('{"_class_name": "StableDiffusionPipeline", "unet": ["own_unet", "U"]}')
+    with pytest.raises(ConfigError, match="needs the code of 'own_unet'"):
+        load("sd", {"source": str(tmp_path)})
     adapters = {"none": str(tmp_path), "flux": checkpoint("flux", "ink"), "sdxl": checkpoint("sdxl", "ink")}
     loaded = load("sd", {"adapters": adapters | {"fine": checkpoint("sd", "ink")}})
     assert (list(loaded.adapters.errors), loaded.limits.adapters) == (list(adapters), ["fine"])
     assert "There is no .safetensors file" in str(loaded.adapters.errors["none"])
-    assert draw(loaded, num_inference_steps=2) == draw(load("sd"), num_inference_steps=2)
+    assert np.array_equal(draw(loaded, num_inference_steps=2), draw(load("sd"), num_inference_steps=2))
 
 
 def test_previews_are_small_and_never_run_the_vae(load):

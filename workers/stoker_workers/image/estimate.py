@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.image.families import FLUX, SDXL, Family, family_of
 from stoker_workers.image.settings import ImageSettings, read_settings
@@ -60,9 +61,13 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
 
 def _adapter_gib(source: str, float_bytes: int) -> float:
     holder, file = split_adapter(source)
-    adapter = Checkpoint(holder)
-    files = [file] if file else [name for name in adapter.names_in() if name.endswith(".safetensors")]
-    return sum(tensor.loaded_bytes(float_bytes) for tensor in adapter.tensors(files)) / GIB
+    try:
+        adapter = Checkpoint(holder)
+        files = [file] if file else [name for name in adapter.names_in() if name.endswith(".safetensors")]
+        return sum(tensor.loaded_bytes(float_bytes) for tensor in adapter.tensors(files)) / GIB
+    except ConfigError:
+        # The model loads without one that is broken.
+        return 0
 
 
 def _weight_files(checkpoint: Checkpoint, part: str, variant: str | None) -> list[str]:

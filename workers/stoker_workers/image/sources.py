@@ -14,6 +14,7 @@ from stoker_workers.weights import Weights, download, fetch
 Say = Callable[[str], None]
 
 INDEX = "model_index.json"
+_LIBRARIES = (None, "diffusers", "transformers", "stable_diffusion")
 
 
 def fetch_pipeline(config: ModelConfig, settings: ImageSettings, say: Say) -> Weights:
@@ -40,11 +41,16 @@ def fetch_pipeline(config: ModelConfig, settings: ImageSettings, say: Say) -> We
 
 def read_index(folder: Path, source: str) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / INDEX).read_bytes()))
+        index = dict(json.loads((folder / INDEX).read_bytes()))
     except FileNotFoundError:
         raise ConfigError(f"{source} is not a diffusers pipeline: it has no {INDEX}.") from None
     except (ValueError, TypeError) as error:
         raise ConfigError(f"The {INDEX} of {source} cannot be read: {error}.") from None
+    for part, value in index.items():
+        # Diffusers would import whatever is named here.
+        if isinstance(value, list) and not part.startswith("_") and value[0] not in _LIBRARIES:
+            raise ConfigError(f"The {part} of {source} needs the code of {value[0]!r}, which Stoker does not load.")
+    return index
 
 
 def parts_of(index: dict[str, Any], settings: ImageSettings) -> dict[str, bool]:
