@@ -29,21 +29,21 @@ serve.main(parser.parse_args())
 _CLIENT_FIGURES = ("output_throughput", "median_ttft_ms", "median_tpot_ms")
 
 
-def peer(model, engine, folder):
+def peer(model, engine, folder, env=None):
     port = free_port()
     flags = ["--model", model, "--host", "127.0.0.1", "--port", str(port), "--no-enable-log-requests"]
     for name, value in (settings.arguments() | {"max_num_seqs": 256} | engine).items():
         flag = name.replace("_", "-")
         flags += [f"--{'' if value else 'no-'}{flag}"] if isinstance(value, bool) else [f"--{flag}", str(value)]
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", *flags, "--disable-uvicorn-access-log"]
-    part = Part("vllm serve", command, reaper(), folder / "peer.log", env=peer_environment(engine))
+    part = Part("vllm serve", command, reaper(), folder / "peer.log", env=env or peer_environment(engine))
     part.url = f"http://127.0.0.1:{port}"
     part.start()
     return part
 
 
-async def through_stoker(http, prompt, tokens):
-    job_id = await submit(http, {"token_ids": prompt, "max_new_tokens": tokens, "ignore_eos": True})
+async def through_stoker(http, prompt, tokens, **options):
+    job_id = await submit(http, {"token_ids": prompt, "max_new_tokens": tokens, "ignore_eos": True}, **options)
     first, count = None, 0
     async for event in events(http, job_id):
         count += tokens_in(event)

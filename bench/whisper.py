@@ -64,11 +64,14 @@ def main():
     truth, seconds = normal(" ".join(PARAGRAPHS)), sum(map(len, sounds)) / RATE
     print(f"{seconds:.0f} s, {len(truth.split())} words, {cpu_cores()} threads", flush=True)
 
-    with deployment(models={"whisper": {"task": "whisper", "source": given.model, "slots": 8}}) as cluster:
-        client = cluster.start().client
-        client.run("whisper", {"file_id": warm_up})
+    model = {"task": "whisper", "source": given.model, "slots": 8}
+    with deployment(models={"whisper": model, "int8": model | {"engine": {"quantization": "int8"}}}) as cluster:
+        client = cluster.start(workers=["whisper", "int8"]).client
+        for name in cluster.settings.models:
+            client.run("whisper", {"file_id": warm_up}, model=name)
         contenders = {
             "Stoker": lambda path: client.run("whisper", {"file_id": path}).text,
+            "Stoker int8": lambda path: client.run("whisper", {"file_id": path}, model="int8").text,
             "float32": peer(converted(folder), "float32", given.batch_size, warm_up),
             "int8": peer(converted(folder), "int8", given.batch_size, warm_up),
         }
@@ -79,15 +82,14 @@ def main():
                 text = transcribe(recording)
                 times[name].append(time.perf_counter() - start)
                 errors[name] = 100 * jiwer.wer(truth, normal(text))
-                print(f"{name:8} {times[name][-1]:6.1f} s, word error rate {errors[name]:.2f}%", flush=True)
+                print(f"{name:12} {times[name][-1]:6.1f} s, word error rate {errors[name]:.2f}%", flush=True)
         if given.words:
             compare_word_times(client, *given.words, normal)
 
-    ratios = {name: statistics.median(times[name]) / statistics.median(times["Stoker"]) for name in times}
-    gap = errors["Stoker"] - errors["float32"]
-    verdict("Word error rate against float32", f"{gap:+.2f} points", "+0.5 at most", gap <= 0.5)
-    verdict("Speed against float32", f"{ratios['float32']:.2f}", "1 at least", ratios["float32"] >= 1)
-    print(f"Speed against int8: {ratios['int8']:.2f}")
+    for ours, theirs, least in [("Stoker", "float32", 1), ("Stoker int8", "int8", 1.1)]:
+        gap, ratio = errors[ours] - errors[theirs], statistics.median(times[theirs]) / statistics.median(times[ours])
+        verdict(f"Word error rate in {theirs}", f"{gap:+.2f} points", "+0.5 at most", gap <= 0.5)
+        verdict(f"Speed in {theirs}", f"{ratio:.2f}", f"{least} at least", ratio >= least)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ Jobs             jobs, requests, events, batches, files
 Declaring kinds  declarations, inputs, progress, outputs, facts, gen_ai, vocabulary, implied_needs;
                  `kinds` collects them
 Text kinds       generation, beam, text, deltas, prompts, tools, structured, json_schemas, tokenize,
-                 chat_template, conversations
+                 chat_template, conversations, prefixes
 Other kinds      whisper, whisper_config, transcripts; image; embed; custom, input_schema, places
 Operating        access, fleet
 Settings         config, model_config, config_loader, changes, file_only, default_models, hardware, nvml

@@ -10,7 +10,7 @@ from stoker_schemas.declarations import Kind
 from stoker_schemas.deltas import Deltas
 from stoker_schemas.gen_ai import GenAI, text_operation
 from stoker_schemas.progress import Replace, Update
-from stoker_schemas.text import Delta, Output, TextInput, Usage, tokens_spent
+from stoker_schemas.text import Delta, Output, TextInput, TextUsage, tokens_spent
 
 EXAMPLE: Json = {
     "prompt": "The lighthouse keeper opened the door and",
@@ -73,7 +73,7 @@ class BeamOutput(Output):
 class BeamResult(Answer):
     outputs: list[BeamOutput] = Field(default_factory=list)
     """Best first. While the job runs, these are its `num_beams` best beams."""
-    usage: Usage = Usage()
+    usage: TextUsage = TextUsage()
 
 
 class BeamUpdate(Update):

@@ -20,7 +20,16 @@ TABLES = ("engine", "adapters")
 """The settings that are changed key by key."""
 
 # A running worker takes a change of these as it is.
-_LIVE = {"aliases", "adapters", "min_workers", "max_workers", "idle_seconds", "drain_seconds", "load_seconds"}
+_LIVE = {
+    "aliases",
+    "adapters",
+    "min_workers",
+    "max_workers",
+    "idle_seconds",
+    "drain_seconds",
+    "load_seconds",
+    "reorder_seconds",
+}
 
 
 class Changes(Answer):

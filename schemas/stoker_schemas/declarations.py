@@ -12,7 +12,7 @@ from stoker_schemas.inputs import JobInput
 from stoker_schemas.progress import Update
 from stoker_schemas.vocabulary import Vocabulary
 
-_GGUF_SETTINGS = ("adapters", "chat_template", "stopping_rules", "output_parsers")
+_GGUF_SETTINGS = ("adapters", "chat_template", "stopping_rules", "output_parsers", "reorder_seconds")
 
 Measure = Callable[[Json, Json], float]
 """Given a job's result and `progress` so far, an amount of work."""
@@ -111,3 +111,8 @@ def tokens_used(result: Json | None) -> tuple[int, int]:
     """Of the prompt, and of the output."""
     usage = (result or {}).get("usage")
     return int(amount(usage, "prompt_tokens")), int(amount(usage, "output_tokens"))
+
+
+def tokens_cached(result: Json | None) -> int:
+    """Of the prompt."""
+    return int(amount((result or {}).get("usage"), "cached_tokens"))

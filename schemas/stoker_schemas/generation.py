@@ -16,7 +16,7 @@ from stoker_schemas.json_schemas import unenforced
 from stoker_schemas.progress import Update
 from stoker_schemas.prompts import when_given_as
 from stoker_schemas.structured import MAX_BYTES, Structured
-from stoker_schemas.text import Delta, Output, PromptToken, TextInput, Usage, tokens_spent
+from stoker_schemas.text import Delta, Output, PromptToken, TextInput, TextUsage, tokens_spent
 from stoker_schemas.tools import NamedTool, Tool
 
 EXAMPLE: Json = {"messages": [{"role": "user", "content": "Name three lighthouses."}], "max_new_tokens": 64}
@@ -200,7 +200,7 @@ class GenerationInput(TextInput):
 class GenerationResult(Answer):
     outputs: list[Output] = Field(default_factory=list)
     seed: int | None = None
-    usage: Usage = Usage()
+    usage: TextUsage = TextUsage()
     """With `best_of`, `output_tokens` counts every candidate."""
     prompt_tokens: list[PromptToken] | None = None
     """With `prompt_logprobs`."""

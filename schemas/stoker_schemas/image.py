@@ -239,7 +239,6 @@ KIND = Kind(
     result=ImageResult,
     update=ImageUpdate,
     example=EXAMPLE,
-    resumable=False,
     units={"images": _images_drawn},
     gen_ai=GenAI(
         operation="generate_content",
@@ -253,7 +252,8 @@ TASK = TaskSpec(
     estimate="stoker_workers.image.estimate:estimate",
     preload="stoker_workers.image.preload:preload",
     settings=("adapters",),
-    # It draws one picture at a time.
-    slots=1,
+    slots=4,
+    # A step cache's state is not saved.
+    resumes=lambda engine: not engine.get("step_cache"),
     core_weight=4,
 )

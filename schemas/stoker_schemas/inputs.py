@@ -36,6 +36,10 @@ class JobInput(Request):
         """A guess at the work, in any unit that the kinds of one task share. Tenants take turns by it."""
         return 1
 
+    def prefix_hashes(self, tenant: str, model: str) -> list[int]:
+        """Jobs whose lists start alike are cheaper one after another on the same worker."""
+        return []
+
     def result_size(self) -> int:
         """A guess at how large the result is, in ordinary text results. A batch reads fewer large ones at once."""
         return 1

@@ -71,6 +71,15 @@ class Delivery(Answer):
     error: str | None = None
 
 
+class Timings(Answer):
+    queue_seconds: float | None = None
+    """All of its waits for a worker. Null until it has started or ended."""
+    first_output_seconds: float | None = None
+    """From its submit to the first part of its result. While it runs, this may appear a few seconds late."""
+    run_seconds: float | None = None
+    """All of its attempts. Null until it has ended."""
+
+
 class Job(Answer, Generic[ResultT]):
     id: str
     kind: str
@@ -96,6 +105,7 @@ class Job(Answer, Generic[ResultT]):
     """1 on the first run."""
     attempts: list[Attempt] = Field(default_factory=list)
     worker: str | None = None
+    timings: Timings = Timings()
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None

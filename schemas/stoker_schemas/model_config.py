@@ -30,7 +30,7 @@ class ModelConfig(Closed):
     aliases: list[Label] = Field(default_factory=list)
     """Other names for this model, resolved at submit."""
     slots: int = Field(32, ge=1, le=4096)
-    """Jobs that one worker runs at once. For image and custom models, the default is 1."""
+    """Jobs that one worker runs at once. The default is 4 for an image model, and 1 for a custom one."""
     min_workers: int = Field(1, ge=0)
     """0 starts a worker on the first job. Under `stoker up`, these too give way to jobs that need their memory."""
     max_workers: int = Field(1, ge=0)
@@ -43,6 +43,9 @@ class ModelConfig(Closed):
     """An engine that has jobs and shows no progress for this long counts as crashed."""
     load_seconds: float = Field(3600, gt=0)
     """A load that shows no progress for this long counts as failed."""
+    reorder_seconds: float = Field(10, ge=0, le=86_400)
+    """A job may be overtaken by one that was submitted up to this much later and whose [prompt is
+    cached](caching.md). 0 keeps strict age order."""
     memory_gib: float | None = Field(None, gt=0)
     """What one worker needs on each of its cards, in place of the [estimate](gpus.md#memory)."""
     engine: dict[str, Any] = Field(default_factory=dict)

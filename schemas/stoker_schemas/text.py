@@ -1,14 +1,17 @@
 """Input, length and stopping options, and the outputs, shared by the kinds that write text."""
 
+from array import array
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from stoker_schemas.base import Answer, Label, refuse
-from stoker_schemas.codec import Json
+from stoker_schemas.codec import Json, dumps
 from stoker_schemas.declarations import TaskSpec, tokens_used
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
+from stoker_schemas.prefixes import MOST_BYTES, prefix_hashes
 from stoker_schemas.prompts import PromptInput
 from stoker_schemas.tools import ToolCall
 
@@ -29,6 +32,10 @@ def one_or_many(kind: str) -> WithJsonSchema:
 
 
 OneOrMoreTokens = Annotated[list[TokenId], Field(min_length=1, max_length=32), as_list, one_or_many("integer")]
+
+
+def _start_of(text: str) -> bytes:
+    return text[:MOST_BYTES].encode(errors="replace")
 
 
 class TextInput(PromptInput):
@@ -107,6 +114,22 @@ class TextInput(PromptInput):
         prompt = len(self.token_ids or ()) + sum(map(len, self.prompt_texts())) / 4 + 1000 * len(self.images())
         new_tokens = self.max_new_tokens or self.max_length or DEFAULT_NEW_TOKENS * (8 if self.fill_context else 1)
         return min(prompt, self.truncate or prompt) / 10 + self.sequences * new_tokens
+
+    def prefix_hashes(self, tenant: str, model: str) -> list[int]:
+        # Templates put the tools before the conversation.
+        tools = [tool.model_dump() for tool in self.offered_tools()]
+        salt = [tenant, model, self.adapter, self.templated, self.chat_template_kwargs, tools]
+        return prefix_hashes(dumps(salt), self._prompt_pieces())
+
+    def _prompt_pieces(self) -> Iterator[bytes]:
+        if self.token_ids:
+            yield array("I", self.token_ids[: MOST_BYTES // 4]).tobytes()
+        if self.prompt:
+            yield _start_of(self.prompt)
+        for message in self.messages or []:
+            parts = (part.text or part.file_id or part.url or "" for part in message.parts)
+            calls = (dumps(call.model_dump()) for call in message.tool_calls or [])
+            yield b"\n".join(map(_start_of, (message.role, *parts, *calls)))
 
     @property
     def sequences(self) -> int:
@@ -209,6 +232,11 @@ class Usage(Answer):
     output_tokens: int = 0
 
 
+class TextUsage(Usage):
+    cached_tokens: int = 0
+    """How many of `prompt_tokens` came from the engine's cache, and were not read again."""
+
+
 def tokens_spent(result: Json, _progress: Json) -> float:
     """In the unit of `TextInput.cost`. A prompt that was read stays paid for, however short its answer."""
     prompt_tokens, output_tokens = tokens_used(result)
@@ -231,6 +259,7 @@ TASK = TaskSpec(
         "output_parsers",
         "watermark_key",
         "max_scored_tokens",
+        "reorder_seconds",
     ),
     gguf_runner="stoker_workers.gguf.text:GgufTextRunner",
     core_weight=6,

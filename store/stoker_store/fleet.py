@@ -17,6 +17,14 @@ from stoker_schemas.model_config import ModelConfig
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import config_changes, models, pools, workers
 
+_PREFIXES_AT_ONCE = 10_000
+_FORGET_PREFIXES = text(f"""
+    DELETE FROM prefixes WHERE hash = ANY(ARRAY(
+        SELECT hash FROM prefixes WHERE used_at < now() - interval '10 minutes'
+        LIMIT {_PREFIXES_AT_ONCE} FOR UPDATE SKIP LOCKED))
+    RETURNING hash
+""")
+
 
 @dataclass(slots=True)
 class WorkerRow:
@@ -130,7 +138,8 @@ _NOTE_WAITS = text("""
 
 def settings_digest(config: ModelConfig) -> str:
     """Of the settings that a model's limits depend on."""
-    relevant = config.model_dump(exclude={"aliases", "slots", "min_workers", "max_workers", "idle_seconds"})
+    irrelevant = {"aliases", "slots", "min_workers", "max_workers", "idle_seconds", "reorder_seconds"}
+    relevant = config.model_dump(exclude=irrelevant)
     if config.memory_gib is None:
         # So that it agrees with a release that does not know this setting.
         del relevant["memory_gib"]
@@ -188,6 +197,10 @@ class Fleet:
 
     async def forget_dead_workers(self) -> None:
         await self._fetch(delete(workers).where(workers.c.alive_until < func.now() - timedelta(minutes=10)))
+
+    async def forget_old_prefixes(self) -> None:
+        while len(await self._fetch(_FORGET_PREFIXES)) == _PREFIXES_AT_ONCE:
+            pass
 
     async def model_loaded(self, name: str, config: ModelConfig, facts: ModelFacts, source: str | None = None) -> None:
         """`source` is what the worker chose, if the config left that to it."""

@@ -74,13 +74,19 @@ def test_ctrl_c_cancels_the_job(start, client):
         (["generate", "{}", "--model", "scriptd"], "Did you mean 'scripted'?"),
         (["get", "nonsense"], "There is no job 'nonsense'"),
         (["jobs", "--data", "/nowhere"], "No stack is running"),
-        (["worker", "--model", "nonsense"], "There is no model 'nonsense'"),
+        (["worker", "--model", "chat"], "database_url is not set"),
         (["api"], "database_url is not set"),
     ],
 )
 def test_a_failure_is_one_clear_line(stoker, arguments, words):
     (line,) = stoker(*arguments, status=1).splitlines()
     assert words in line
+
+
+def test_a_worker_for_an_unknown_model_says_so(cluster):
+    command = [*STOKER, "worker", "--model", "nonsense"]
+    done = subprocess.run(command, env=cluster.environment(), capture_output=True, text=True)
+    assert (done.returncode, "There is no model 'nonsense'" in done.stderr) == (1, True)
 
 
 def test_the_help_lists_shared_flags_after_a_commands_own(stoker):

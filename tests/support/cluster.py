@@ -236,7 +236,7 @@ class Cluster:
         # A benchmark's processes are new programs, as are those of a test that sets up another machine or release.
         on_this_machine = all(os.environ.get(name) == value for name, value in _MACHINE.items())
         is_ordinary = on_this_machine and self._program == STOKER and not any(n.startswith(_READ_EARLY) for n in env)
-        forks = warm(preload) if is_ordinary and "PYTEST_CURRENT_TEST" in os.environ else None
+        forks = warm(preload) if is_ordinary and (self._forks or "PYTEST_CURRENT_TEST" in os.environ) else None
         environment = (dict(preload.variables) if forks else {}) | self.environment(**changes) | env
         log_file = self.folder / f"{name}.log"
         part = ForkedPart(name, [*self._program, *arguments], reaper(), log_file, env=environment, cwd=self.folder)

@@ -55,6 +55,8 @@ class ScriptedRunner(Runner):
         self._active += 1
         try:
             await self._write(work, plan := plan_in(work.input), work.input.max_new_tokens or 3)
+            if work.kind == "beam":
+                return {"outputs": [{"text": "", "token_ids": [], "score": 0, "logprob": 0}]}
             return {"fine": {"outputs": []}, "odd": {"outputs": object()}}.get(plan.get("returns"))
         finally:
             self._active -= 1

@@ -68,7 +68,7 @@ async def reads_of(call, database):
 
 def claim_uncommitted(connection, count):
     """The ids of the jobs that it took."""
-    claim = "SELECT id FROM claim_jobs('scripted', 'w', 'r', %s, 1, %s, '{}', 60)"
+    claim = "SELECT id FROM claim_jobs('scripted', 'w', 'r', %s, 1, %s, '{}', 60, NULL, 0, 0)"
     return [job_id for (job_id,) in connection.execute(claim, [count, list(understood())])]
 
 

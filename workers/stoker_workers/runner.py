@@ -28,6 +28,7 @@ class Work(Protocol):
     """Unique to the attempt."""
     tenant: str
     kind: str
+    priority: int
     input: JobInput
 
     @property

@@ -134,6 +134,11 @@ class Submitter:
         files = self._store.files
         copies = []
         row = None
+        model = self._settings.models.get(job.model)
+        if model and model.reorder_seconds:
+            # Before pictures get ids, which differ for every job.
+            job.prefix_hashes = await offload(job_input.prefix_hashes, job.tenant, job.model) or None
+            job.reorder_seconds = model.reorder_seconds
         try:
             for option, (content, media_type) in (await offload(job_input.inline_files)).items():
                 draft = await files.write(job.tenant, content)

@@ -82,6 +82,7 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
 
     async def forget_the_dead(_: Work) -> None:
         await store.fleet.forget_dead_workers()
+        await store.fleet.forget_old_prefixes()
         await replicas.forget_dead()
 
     return [

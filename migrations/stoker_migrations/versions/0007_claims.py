@@ -1,4 +1,4 @@
-"""The claim as a function, and two summaries of `jobs` that triggers keep, so that every release keeps them.
+"""Two summaries of `jobs` that triggers keep, so that every release keeps them, and what a claim reads of one.
 
 A summary may have several rows, its parts, for one key. A trigger takes a part that nobody has locked, or else adds
 one. So it never waits, and can be in no deadlock.
@@ -75,7 +75,7 @@ _QUEUE_HEADS = f"""
     END $$;
 """
 
-_CLAIM = f"""
+_LINES = """
     -- Places compare field by field, which is the order of the queue. `rank` is the priority, negated.
     CREATE TYPE queue_place AS (
         rank int, turn float8, created_at timestamptz, id text COLLATE "C", tenant text, cost float8, suspect bool
@@ -100,115 +100,12 @@ _CLAIM = f"""
         RETURN lines;
     END $$;
 
-    -- Locks the pool's best jobs, and no others, by merging the lines. A line is read only once its head is next.
-    CREATE FUNCTION lock_best_jobs(pool text, most int, suspects int, understood text[], max_running jsonb)
-    RETURNS queue_place[] LANGUAGE plpgsql AS $$
-    DECLARE
-        lines refcursor := open_lines(pool);
-        line queue_place;
-        place queue_place;
-        -- The next job of each line that has been read, in order.
-        ready queue_place[] := '{{}}';
-        taken queue_place[] := '{{}}';
-        seen queue_place[] := '{{}}';
-        seen_names text[] := '{{}}';
-        takers text[] := '{{}}';
-        ahead int;
-    BEGIN
-        FETCH lines INTO line;
-        WHILE cardinality(taken) < most AND (line.id IS NOT NULL OR ready <> '{{}}') LOOP
-            IF line.id IS NOT NULL AND (ready = '{{}}' OR line < ready[1]) THEN
-                place := line;
-                FETCH lines INTO line;
-                CONTINUE WHEN place.rank || ' ' || place.tenant = ANY(seen_names);
-                seen_names := seen_names || (place.rank || ' ' || place.tenant);
-                CONTINUE WHEN NOT has_room(place.tenant, takers, max_running);
-                seen := seen || place;
-                place.id := '';
-            ELSE
-                place := ready[1];
-                ready := ready[2:];
-                CONTINUE WHEN NOT has_room(place.tenant, takers, max_running);
-                -- IS TRUE hides these conditions from the planner, which leaves it only the primary key.
-                PERFORM FROM jobs
-                WHERE id = place.id AND (status = 'queued' AND model = pool AND (NOT suspect OR suspects > 0)) IS TRUE
-                FOR UPDATE SKIP LOCKED;
-                IF FOUND THEN
-                    taken := taken || place;
-                    takers := takers || place.tenant;
-                    suspects := suspects - place.suspect::int;
-                    place.turn := place.turn + place.cost;
-                    EXIT WHEN cardinality(taken) = most;
-                END IF;
-            END IF;
-
-            SELECT place.rank, place.turn, created_at, id, tenant, cost_left, suspect INTO place FROM jobs
-            WHERE (model, priority, tenant) = (pool, -place.rank, place.tenant) AND status = 'queued'
-                AND (created_at, id) > (place.created_at, place.id)
-                AND needs <@ understood AND (deadline_at IS NULL OR deadline_at > now())
-                AND (NOT suspect OR suspects > 0)
-            ORDER BY created_at, id LIMIT 1;
-            IF FOUND THEN
-                ahead := width_bucket(place, ready);
-                ready := ready[:ahead] || place || ready[ahead + 1:];
-            END IF;
-        END LOOP;
-        CLOSE lines;
-
-        -- Lines that gave nothing had a head that was too early, as after a cancel.
-        FOREACH place IN ARRAY seen LOOP
-            IF NOT EXISTS (SELECT FROM unnest(taken) WHERE (rank, tenant) = (place.rank, place.tenant)) THEN
-                PERFORM raise_queue_head(pool, -place.rank, place.tenant);
-            END IF;
-        END LOOP;
-        RETURN taken;
-    END $$;
-
     -- Whether a tenant may start one more job. `takers` has the tenant of each job that this claim has taken.
     CREATE FUNCTION has_room(owner text, takers text[], max_running jsonb) RETURNS bool LANGUAGE sql AS $$
         SELECT CASE WHEN max_running ->> owner IS NULL THEN true
             ELSE running_under_lock(owner) + cardinality(array_positions(takers, owner)) < (max_running ->> owner)::int
         END
     $$;
-
-    CREATE FUNCTION claim_jobs(
-        pool text, claimer text, revision text, most int, suspects int, understood text[], max_running jsonb,
-        lease float8
-    ) RETURNS SETOF jobs LANGUAGE plpgsql {_BY_INDEX} AS $$
-    DECLARE
-        taken queue_place[];
-        line record;
-    BEGIN
-        -- One claim at a time in each pool, so that each sees the turns that the last one took.
-        PERFORM pg_advisory_xact_lock(1398033233, hashtext(pool));
-        taken := lock_best_jobs(pool, most, suspects, understood, max_running);
-        IF taken = '{{}}' THEN
-            RETURN;
-        END IF;
-
-        RETURN QUERY
-            UPDATE jobs SET status = 'running', epoch = epoch + 1, worker = claimer,
-                lease_expires_at = clock_timestamp() + make_interval(secs => lease),
-                started_at = coalesce(started_at, now()),
-                model_revision = coalesce(model_revision, revision),
-                attempts = attempts || jsonb_build_object(
-                    'attempt', jsonb_array_length(attempts) + 1, 'worker', claimer, 'started_at', now(),
-                    'ended_at', NULL, 'reason', NULL, 'error', NULL)
-            WHERE id = ANY(ARRAY(SELECT id FROM unnest(taken)))
-            RETURNING *;
-
-        -- In the order in which every other statement locks turns.
-        FOR line IN
-            SELECT -rank AS priority, tenant, min(turn) AS first, max(turn) AS last, sum(cost) AS cost
-            FROM unnest(taken) GROUP BY 1, 2 ORDER BY 1, 2
-        LOOP
-            INSERT INTO turns VALUES (pool, line.priority, line.tenant, line.last, line.first + line.cost)
-            ON CONFLICT (model, priority, tenant) DO UPDATE SET
-                last_turn = greatest(turns.last_turn, line.last),
-                next_turn = greatest(turns.next_turn, line.first) + line.cost;
-            PERFORM raise_queue_head(pool, line.priority, line.tenant);
-        END LOOP;
-    END $$;
 """
 
 # How many ended jobs each group has of each status: the sum of its parts.
@@ -258,5 +155,5 @@ _GROUP_COUNTS = f"""
 
 
 def upgrade() -> None:
-    for statements in (_QUEUE_HEADS, _CLAIM, _GROUP_COUNTS):
+    for statements in (_QUEUE_HEADS, _LINES, _GROUP_COUNTS):
         op.get_bind().exec_driver_sql(statements)

@@ -3,7 +3,8 @@
 Turns are start-time fair queuing. Each job that a tenant starts puts its next turn later by the job's cost, and a
 tenant that has been idle joins at the pool's clock, which is the latest turn taken. It can bank nothing.
 
-These pieces tell positions and demand. The claim keeps the same order in `lock_best_jobs`, of migration 7.
+These pieces tell positions and demand. The claim keeps the same order in `lock_best_jobs`, of migration 10,
+except that a job which shares a prefix with its worker's recent work may overtake others of its own line.
 """
 
 BY_AGE = "ORDER BY priority DESC, created_at, id"

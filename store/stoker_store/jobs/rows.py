@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from dataclasses import dataclass, fields, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from stoker_schemas.codec import Json
 from stoker_schemas.events import cut_short, fold, fold_job_fields
@@ -71,6 +71,7 @@ class JobRow:
     webhook: Json | None
     details: Json | None
     counted: dict[str, float] | None
+    first_output_seconds: float | None
     input_omitted: bool = False
     """The input is large, and was left in Postgres. `LargeValues.load` fetches it."""
     result_omitted: bool = False
@@ -158,12 +159,29 @@ class JobRow:
             "attempt": len(self.attempts),
             "attempts": self.attempts,
             "worker": self.worker,
+            "timings": self._timings(),
             "created_at": _iso(self.created_at),
             "started_at": _iso(self.started_at),
             "finished_at": _iso(self.finished_at),
             "deadline_at": _iso(self.deadline_at),
             "retained_until": _iso(self.retained_until),
             "urls": {"self": path, "events": f"{path}/events", "ws": f"{path}/ws", "cancel": f"{path}/cancel"},
+        }
+
+    def _timings(self) -> Json:
+        queued = ran = timedelta()
+        since = self.created_at
+        for attempt in self.attempts:
+            started = datetime.fromisoformat(attempt["started_at"])
+            queued += started - since
+            since = datetime.fromisoformat(attempt["ended_at"]) if attempt["ended_at"] else started
+            ran += since - started
+        if self.finished_at:
+            queued += self.finished_at - since
+        return {
+            "queue_seconds": queued.total_seconds() if self.attempts or self.ended else None,
+            "first_output_seconds": self.first_output_seconds,
+            "run_seconds": ran.total_seconds() if self.ended else None,
         }
 
 

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 9
+SCHEMA_REVISION = 11
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -95,6 +95,10 @@ jobs = Table(
     Column("details", JSON),
     # What `usage_units` has counted so far, by unit.
     Column("counted", JSONB),
+    # Of ever longer prefixes of its prompt. The claim looks for shared ones within a cohort: see migration 10.
+    Column("prefix_hashes", ARRAY(BigInteger)),
+    Column("cohort", Text),
+    Column("first_output_seconds", Double),
     CheckConstraint("status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled', 'expired')", "known_status"),
     CheckConstraint("priority BETWEEN -10 AND 10", "priority_in_range"),
     CheckConstraint(
@@ -122,7 +126,12 @@ jobs = Table(
     _partial(
         "jobs_suspects", "model", text("priority DESC"), "created_at", "id", where="status = 'queued' AND suspect"
     ),
-    _partial("jobs_running", "model", where="status = 'running'"),
+    _partial(
+        "jobs_by_prefix",
+        *("model", "priority", "tenant", "cohort", "prefix_hashes", "created_at", "id"),
+        where="status = 'queued' AND cohort IS NOT NULL",
+    ),
+    _partial("jobs_running_on", "model", "worker", where="status = 'running'"),
     _partial("jobs_deadlines", "deadline_at", where="status = 'queued' AND deadline_at IS NOT NULL"),
     _partial("jobs_finished", "finish_number", where="finish_number IS NOT NULL"),
     _partial("jobs_retention", "retained_until", where="retained_until IS NOT NULL AND batch_id IS NULL"),
@@ -161,6 +170,15 @@ group_counts = Table(
     Column("status", Text, primary_key=True),
     Column("part", BigInteger, Identity(), primary_key=True),
     _required("jobs", BigInteger),
+)
+
+# The worker that last started a job with each prefix.
+prefixes = Table(
+    "prefixes",
+    metadata,
+    Column("hash", BigInteger, primary_key=True, autoincrement=False),
+    _required("worker", Text),
+    _required("used_at", _Time),
 )
 
 workers = Table(

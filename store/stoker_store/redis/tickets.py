@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 TASK = "stoker.claim"
 MAX_WAITING = 5000
+_OWN_QUEUE_SECONDS = 60
 # By then `RedisConnection` has noticed any fault that is not Celery's alone.
 _WARN_AFTER_SECONDS = 5
 # Celery replaces its own module as it is imported, and a thread that waited for that import would get the old one.
@@ -29,6 +30,10 @@ _importing = threading.Lock()
 
 def queue_name(prefix: str, model: str) -> str:
     return f"{prefix}:tickets:{model}"
+
+
+def own_queue_name(prefix: str, worker: str) -> str:
+    return f"{prefix}:tickets-for:{worker}"
 
 
 def celery_app(redis_url: str) -> "Celery":
@@ -86,7 +91,12 @@ class Tickets:
     def send(self, model: str, count: int = 1) -> None:
         """Returns at once, and never fails."""
         if self._connection.up:
-            self._wanted.put((model, count))
+            self._wanted.put((queue_name(self._connection.prefix, model), count))
+
+    def send_to(self, worker: str) -> None:
+        """One for that worker alone."""
+        if self._connection.up:
+            self._wanted.put((own_queue_name(self._connection.prefix, worker), 1))
 
     async def waiting(self, model: str) -> int:
         name = queue_name(self._connection.prefix, model)
@@ -110,8 +120,8 @@ class Tickets:
             wanted = [self._wanted.get()]
             wanted += [self._wanted.get() for _ in range(self._wanted.qsize())]
             counts: Counter[str] = Counter()
-            for model, count in filter(None, wanted):
-                counts[model] += count
+            for name, count in filter(None, wanted):
+                counts[name] += count
             # The second try is for a connection that Redis closed while it was idle.
             for _ in range(2 if counts else 0):
                 try:
@@ -142,17 +152,21 @@ class Tickets:
         return connection.Producer(auto_declare=False)
 
     def _publish(self, producer: Any, counts: Counter[str]) -> None:
-        names = {model: queue_name(self._connection.prefix, model) for model in counts}
+        redis = producer.channel.client
         # The keeper feeds a queue that is at its cap, so Redis does not grow with the backlog.
-        room = {model: MAX_WAITING - producer.channel.client.llen(name) for model, name in names.items()}
+        room = {name: MAX_WAITING - redis.llen(name) for name in counts}
         with producer.batch():
-            for model, count in counts.items():
-                for _ in range(min(count, room[model])):
+            for name, count in counts.items():
+                for _ in range(min(count, room[name])):
                     # Celery's message protocol 2, with nothing but what a ticket needs.
                     producer.publish(
                         "[[],{},{}]",
-                        routing_key=names[model],
+                        routing_key=name,
                         headers={"task": TASK, "id": f"{time.time_ns():x}-{id(self):x}"},
                         content_type="application/json",
                         content_encoding="utf-8",
                     )
+        for name in counts:
+            if name.startswith(own_queue_name(self._connection.prefix, "")):
+                # Its worker may be gone.
+                redis.expire(name, _OWN_QUEUE_SECONDS)

@@ -27,7 +27,7 @@ BLOCK = 4
 
 
 class Simulation:
-    def __init__(self, config, model, blocks=1000, overlap=False, window=None, caching=True, **limits):
+    def __init__(self, config, model, blocks=1000, overlap=False, window=None, caching=True, v2=False, **limits):
         config.cache_config.num_gpu_blocks, config.cache_config.block_size = blocks, BLOCK
         config.cache_config.enable_prefix_caching = caching
         for name, value in ({"max_num_seqs": 256, "max_num_batched_tokens": 2048, "policy": "fcfs"} | limits).items():
@@ -45,6 +45,9 @@ class Simulation:
             block_size=BLOCK,
             log_stats=True,
         )
+        if v2:
+            self.scheduler.use_v2_model_runner = True
+            self.scheduler._continuations = self.scheduler._make_continuations()
         self._model, self._overlap, self._window = model, overlap, window
         self._hasher = get_request_block_hasher(BLOCK, sha256) if caching else None
         self._cache = np.full((blocks, BLOCK), -1)
@@ -119,10 +122,14 @@ class Simulation:
             self._cache[target] = self._cache[source]
             self.copied += 1
         starts, cached = {}, batch.scheduled_cached_reqs
+        for name in batch.finished_req_ids | (batch.preempted_req_ids if self.scheduler.use_v2_model_runner else set()):
+            self._sequences.pop(name, None)
         for new in batch.scheduled_new_reqs:
             tokens = new.prefill_token_ids or new.prompt_token_ids
             self._sequences[new.req_id] = list(tokens), list(new.block_ids[0]), new.sampling_params
             starts[new.req_id] = new.num_computed_tokens
+        if changes := getattr(batch, "stoker_row_changes", None):
+            self._change_rows(changes)
         for name, blocks, start in zip(cached.req_ids, cached.new_block_ids, cached.num_computed_tokens, strict=True):
             table, starts[name] = self._sequences[name][1], start
             table[0 if name in cached.resumed_req_ids else len(table) :] = blocks[0] if blocks else []
@@ -134,6 +141,15 @@ class Simulation:
         self.computed += batch.total_num_scheduled_tokens
         self.batches.append(list(spans))
         return self._sample(spans)
+
+    def _change_rows(self, changes):
+        rows = self._sequences
+        for name, parent, shared, own in changes.forks:
+            rows[name] = list(rows[parent][0]), rows[parent][1][:shared] + own, rows[name][2]
+        for name, params in changes.new_params.items():
+            rows[name] = *rows[name][:2], params
+        for name, token in changes.tokens.items():
+            rows[name][0][-1] = token
 
     def _sample(self, spans):
         depth = max((self._sequences[name][2].logprobs or 0 for name in spans), default=0)

@@ -55,9 +55,11 @@ def config(tmp_path_factory):
         return EngineArgs(model=folder, max_model_len=64, enforce_eager=True).create_engine_config()
 
 
-@pytest.fixture(params=["sync", "async"])
+@pytest.fixture(params=["sync", "async", "async V2"])
 def engine(request, config):
-    return lambda **options: Simulation(config, model, overlap=request.param == "async", **options)
+    return lambda **options: Simulation(
+        config, model, overlap="async" in request.param, v2="V2" in request.param, **options
+    )
 
 
 @pytest.mark.parametrize("caching", [True, False])

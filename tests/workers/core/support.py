@@ -1,9 +1,12 @@
 import asyncio
 
+from stoker_schemas.changes import LiveConfig
 from stoker_schemas.codec import dumps
+from stoker_schemas.facts import ModelLimits
 from stoker_store.fleet import WorkerRow
 from stoker_store.jobs.rows import new_id
 from stoker_store.jobs.transitions import NewJob
+from stoker_workers.core.config_watch import ConfigWatch
 from stoker_workers.core.lifecycle import Lifecycle
 from stoker_workers.runner import Setup
 from tests.support.scripted import ScriptedRunner
@@ -15,7 +18,9 @@ class InProcessWorker:
     def __init__(self, store, settings, tasks):
         self.me = WorkerRow("w", "scripted", "host", 1, 8, model_revision="r1")
         self.runner = ScriptedRunner(Setup("scripted", settings.models["scripted"], print))
-        self.lifecycle = Lifecycle(store, settings, self.me, self.runner, {})
+        changes = ConfigWatch(store, settings, LiveConfig(settings), "scripted")
+        changes.follow_with(self.runner, ModelLimits())
+        self.lifecycle = Lifecycle(store, settings, self.me, self.runner, {}, changes)
         self._tasks = tasks
         tasks.start(self.lifecycle.publisher.run())
 

@@ -1,30 +1,18 @@
 import pytest
 
-from stoker_schemas.config import Settings
-from stoker_schemas.hardware import gpus
-from stoker_schemas.model_config import ModelConfig
-from stoker_workers.core.preload import preload_for
-from stoker_workers.forking.preload import Preload
-from tests.support.cluster import Cluster, warm
+from tests.support.cluster import Cluster
 from tests.workers.gpu_runner import checkpoints
 from tests.workers.gpu_runner.cases import BEAMS, GREEDY, MODES, SAMPLED, SMALL_CACHE_BLOCKS, STEP_TOKENS, possible
-from tests.workers.gpu_runner.pool import FULL_PRECISION, Pool, probed
+from tests.workers.gpu_runner.pool import Pool, interpreter_preload, probed
 from tests.workers.text.tiny import tiny_adapter
 
 _SMALL = {"max_num_seqs": 64, "max_num_batched_tokens": STEP_TOKENS}
-# A card also runs the model in the engine's own process.
-_ONE_PROCESS = {"OMP_NUM_THREADS": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 _ADAPTER_RANKS = {"small": 4, "large": 16}
 
 
 @pytest.fixture(scope="package")
 def v2_forks():
-    if gpus():
-        return None
-    modules, variables = preload_for(ModelConfig(source="/text"), Settings())
-    preload = Preload(("tests.workers.gpu_runner.preload", *modules), variables | _ONE_PROCESS | FULL_PRECISION)
-    warm(preload)
-    return preload
+    return interpreter_preload()
 
 
 @pytest.fixture(scope="package")

@@ -19,6 +19,9 @@ class Step(NamedTuple):
     copies_blocks: bool
     overlaps: bool
     """It began before the scheduler had the last step's tokens, which is what async scheduling means."""
+    new_requests: int
+    sent_bytes: int
+    """Of the scheduler's output, as a worker in another process would get it."""
 
 
 def includes(requests, job):

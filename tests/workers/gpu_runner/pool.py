@@ -2,13 +2,30 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.cluster import kill
+from stoker_schemas.config import Settings
+from stoker_schemas.hardware import gpus
+from stoker_schemas.model_config import ModelConfig
+from stoker_workers.core.preload import preload_for
+from stoker_workers.forking.preload import Preload
+from tests.support.cluster import kill, warm
 from tests.support.events import check_stream, rewinds
 from tests.support.waiting import until
 from tests.workers.gpu_runner.journal import Journal, includes
 
 # On a card, Triton would multiply float32 matrices with ten bits of mantissa.
 FULL_PRECISION = {"TRITON_F32_DEFAULT": "ieee"}
+# A card also runs the model in the engine's own process.
+_ONE_PROCESS = {"OMP_NUM_THREADS": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+
+
+def interpreter_preload():
+    """What workers are to be forked from, unless there is a real card."""
+    if gpus():
+        return None
+    modules, variables = preload_for(ModelConfig(source="/text"), Settings())
+    preload = Preload(("tests.workers.gpu_runner.preload", *modules), variables | _ONE_PROCESS | FULL_PRECISION)
+    warm(preload)
+    return preload
 
 
 def probed(journal_folder):

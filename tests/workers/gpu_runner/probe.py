@@ -3,6 +3,8 @@
 vLLM imports this module as the engine's `worker_extension_cls`, on a card as on a CPU.
 """
 
+import pickle
+
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.worker.gpu.async_utils import AsyncOutput
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
@@ -43,6 +45,8 @@ def _record_step(runner, scheduled, *args, **kwargs):
         preempted=list(scheduled.preempted_req_ids or ()),
         copies_blocks=bool(scheduled.kv_cache_block_copies),
         overlaps=bool(_unread_outputs),
+        new_requests=len(scheduled.scheduled_new_reqs),
+        sent_bytes=len(pickle.dumps(scheduled)),
     )
     journal.add_step(step)
     return batch

@@ -6,12 +6,11 @@ import pytest
 
 from tests.support.events import folded
 from tests.support.waiting import until
-from tests.workers.gpu_runner.cases import BEAMS, GREEDY, SAMPLED, possible
+from tests.workers.gpu_runner.cases import BEAMS, DRAW, GREEDY, SAMPLED, possible
 
 pytestmark = pytest.mark.model
 
 NAMES = [
-    # The first two go on from a longer prompt, and the others write their tokens again.
     "plain",
     "repetition_penalty",
     "frequency_penalty",
@@ -37,9 +36,12 @@ def resumed(pool):
         for job in jobs.values():
             until(lambda job=job: pool.client.get(job).result)
         pool.kill_worker()
+    before = {name: len(pool.steps_with(job)) for name, job in jobs.items()}
     pool.start_worker()
     return {
-        name: SimpleNamespace(job=pool.finished(job), events=list(pool.client.stream(job)))
+        name: SimpleNamespace(
+            job=pool.finished(job), events=list(pool.client.stream(job)), steps=pool.steps_with(job)[before[name] :]
+        )
         for name, job in jobs.items()
     }
 
@@ -68,3 +70,10 @@ def test_each_job_went_on_from_where_it_was(resumed):
         assert 0 < len(before) < len(run.job.result.outputs[0].token_ids), name
         after = next(event for event in run.events[second_start:] if event.type == "progress")
         assert after.data["progress"]["done"] > len(before), name
+
+
+def test_a_sampled_job_with_no_stateful_rule_reads_its_tokens_in_one_step(pool, resumed):
+    names = {"uncut", "typical_p", "mirostat 2"} & resumed.keys()
+    took_a_step_each = {name for name in names if len(resumed[name].steps) >= DRAW["max_new_tokens"]}
+    # Drafts take several tokens in a step, so their steps show nothing.
+    assert took_a_step_each == {"mirostat 2"} or "speculative_config" in pool.settings

@@ -84,6 +84,48 @@ def test_a_job_whose_worker_is_killed_ends_with_the_same_images(client, studio, 
     assert np.array_equal(made(client, job), expected)
 
 
+def steps_reported(client, job):
+    """By each attempt."""
+    attempts = []
+    for event in client.stream(job):
+        if event.type == "started":
+            attempts.append([])
+        elif event.type == "progress":
+            attempts[-1].append(event.data["progress"]["done"])
+    return attempts
+
+
+def await_step(client, job, step):
+    until(lambda: (progress := client.get(job).progress) and progress.done >= step)
+
+
+@pytest.mark.parametrize("how", ["lost", "preempted"])
+def test_an_image_goes_on_from_its_last_step(client, studio, how):
+    options = QUICK | {"num_inference_steps": 150, "width": 128, "height": 128, "scheduler": "dpmpp_2m"}
+    job = client.submit("image", options)
+    worker = studio.worker_of(job)
+    await_step(client, job, 20)
+    if how == "lost":
+        kill(worker)
+        studio.start_worker("sd", env=ONE_THREAD)
+    else:
+        urgent = client.run("image", QUICK, priority=1)
+        assert urgent.finished_at < client.wait(job).finished_at
+    job = client.wait(job)
+    assert ([attempt.reason for attempt in job.attempts], job.warnings) == ([how, "succeeded"], [])
+    assert min(steps_reported(client, job)[-1]) > 20
+    assert np.abs(made(client, job)[0] - made(client, client.run("image", options))[0]).max() <= 2
+
+
+def test_jobs_in_one_worker_share_its_passes(client):
+    inputs = [QUICK | {"seed": seed, "num_inference_steps": 40} for seed in range(3)]
+    jobs = [client.submit("image", options, model="sdxl") for options in inputs]
+    together = [made(client, client.wait(job)) for job in jobs]
+    until(lambda: any(worker.engine.get("peak_batch") == 3 for worker in client.workers()))
+    alone = [made(client, client.run("image", options, model="sdxl")) for options in inputs]
+    assert np.abs(np.array(together) - alone).max() <= 2
+
+
 def test_the_worker_refuses_what_was_accepted_before_the_model_was_known(client, studio):
     error = client.wait(studio.early_job).error
     assert (error.code, error.param) == ("unsupported_option", "input.prompt_2")

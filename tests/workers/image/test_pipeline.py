@@ -12,21 +12,12 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
 from stoker_schemas.image import ImageInput
 from stoker_schemas.model_config import ModelConfig
-from stoker_workers.image.preprocess import Preprocessed
 from stoker_workers.image.runner import ImageRunner
 from stoker_workers.runner import Setup
-from tests.workers.image.drawing import FAMILIES, directly, patch, pixels, reference, scene
+from tests.workers.image.drawing import FAMILIES, directly, patch, reference, scene
+from tests.workers.image.in_process import MODES, draw
 
 pytestmark = pytest.mark.model
-
-MODES = [{}, {"image_id": "a", "strength": 0.7}, {"image_id": "a", "mask_id": "b"}]
-
-
-def draw(image_pipeline, on_step=lambda *_: None, size=(64, 64), **options):
-    given = ImageInput(prompt="a lighthouse", **options)
-    given.check_against(image_pipeline.limits)
-    preprocessed = Preprocessed(size, size, given.image_id and scene(*size), given.mask_id and patch(*size))
-    return pixels(image_pipeline.draw(given, preprocessed, 1, on_step).picture)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -36,7 +27,7 @@ def test_every_scheduler_works_in_every_mode_and_counts_each_step_once(load, fam
         for mode in MODES:
             steps = []
             options = {"scheduler": scheduler, "num_inference_steps": 4} | mode
-            drawn = draw(image_pipeline, lambda done, preview, steps=steps: steps.append((done, preview())), **options)
+            drawn = draw(image_pipeline, lambda step, steps=steps: steps.append((step.done, step.preview())), **options)
             planned = ImageInput(prompt="", **options).steps_to_run(image_pipeline.limits)
             counts = [done for done, _ in steps]
             assert sorted(set(counts) - {0}) == list(range(1, planned + 1)), options
@@ -46,8 +37,7 @@ def test_every_scheduler_works_in_every_mode_and_counts_each_step_once(load, fam
     del seen["default"]
     if seen.pop("ddim", None):
         # It takes the same steps as Euler's method, so the two differ only by a processor's rounding.
-        draw(image_pipeline, scheduler="ddim", num_inference_steps=1)
-        assert type(image_pipeline.pipelines["text_to_image"].scheduler).__name__ == "DDIMScheduler"
+        assert type(image_pipeline._schedulers.fresh("ddim")).__name__ == "DDIMScheduler"
     assert len(set(seen.values())) == len(seen)
 
 
@@ -124,7 +114,7 @@ def test_an_overflow_is_an_error_and_not_a_black_image(load):
     image_pipeline = load("sd")
     image_pipeline.pipelines["text_to_image"].unet.conv_out.bias.data.fill_(float("inf"))
     with pytest.raises(Failure, match="overflowed"):
-        draw(image_pipeline, lambda _, preview: preview(), num_inference_steps=2)
+        draw(image_pipeline, lambda step: step.preview(), num_inference_steps=2)
 
 
 def test_a_consistency_model_draws_what_its_own_pipeline_draws(load, checkpoint):
@@ -198,7 +188,7 @@ def test_previews_are_small_and_never_run_the_vae(load):
     image_pipeline.pipelines["text_to_image"].vae.decoder.register_forward_hook(lambda *_: decodes.append(1))
     draw(
         image_pipeline,
-        lambda _, preview: previews.append(preview()),
+        lambda step: previews.append(step.preview()),
         (2048, 64),
         num_inference_steps=3,
         scheduler="euler",

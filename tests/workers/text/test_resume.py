@@ -73,7 +73,8 @@ def test_a_killed_workers_job_goes_on_with_no_rewind(killed, name):
         assert output.model_dump(exclude={"tokens"}) == alone.model_dump(exclude={"tokens"})
         scores = [token.logprob for token in alone.tokens or []]
         assert [token.logprob for token in output.tokens or []] == pytest.approx(scores, abs=1e-3)
-    assert job.result.usage == expected.usage
+    assert job.result.usage == expected.usage.model_copy(update={"cached_tokens": job.result.usage.cached_tokens})
+    assert job.result.usage.cached_tokens == folded(events[:second_start])["usage"]["cached_tokens"]
     assert len(job.result.prompt_tokens or []) == len(expected.prompt_tokens or [])
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from stoker_schemas.beam import BeamInput
 from stoker_schemas.codec import Json, well_formed
+from stoker_schemas.declarations import tokens_cached
 from stoker_schemas.errors import Code, Failure
 from stoker_workers.beam.plan import Plan
 from stoker_workers.beam.scheduler import EXTRA_ARG, AsyncBeamScheduler, BeamScheduler
@@ -37,6 +38,7 @@ async def search(model: TextModel, work: Work) -> None:
     settings, adapter = _settings(model, job_input, prompt), adapter_checkpoint(model.adapter, work)
     # A copy of the engine's search, which only ever takes its states.
     mirror = Search(Plan(prompt.ids, **settings), model.vocabulary.backend.decode, work.checkpoint)
+    cached, resumed = tokens_cached(work.result), bool(mirror.steps)
     try:
         if mirror.wanted:
             params = exact_params(max_tokens=1, extra_args={EXTRA_ARG: {"plan": settings, "state": work.checkpoint}})
@@ -44,17 +46,20 @@ async def search(model: TextModel, work: Work) -> None:
             async with model.engine.request(work.id, request, params, lora_request=model.lora_request) as outputs:
                 due = 0.0
                 while mirror.wanted:
-                    mirror.restore(state := _state(await outputs.get()))
+                    output = await outputs.get()
+                    mirror.restore(state := _state(output))
+                    if not resumed:
+                        cached = output.kv_transfer_params["cached_tokens"]
                     if mirror.wanted and time.monotonic() < due:
                         work.alive()
                         continue
                     if (tokens := job_input.num_beams * mirror.steps) > _TOKENS_IN_EVERY_REPORT:
                         due = time.monotonic() + tokens / _REPORTED_TOKENS_PER_SECOND
                     shown = job_input.num_beams if mirror.wanted else job_input.num_return_sequences
-                    work.report(_progress(mirror, shown), state | adapter)
+                    work.report(_progress(mirror, shown, cached), state | adapter)
     except asyncio.CancelledError:
         if mirror.steps:
-            work.report(_progress(mirror, job_input.num_return_sequences))
+            work.report(_progress(mirror, job_input.num_return_sequences, cached))
         raise
 
 
@@ -89,7 +94,7 @@ def _state(output: Any) -> Json:
     return state
 
 
-def _progress(search: Search, count: int) -> Json:
+def _progress(search: Search, count: int, cached: int) -> Json:
     plan = search.plan
     beams: list[Json] = [
         {
@@ -101,6 +106,7 @@ def _progress(search: Search, count: int) -> Json:
         }
         for beam in search.best(count)
     ]
-    usage = {"prompt_tokens": len(plan.prompt), "output_tokens": sum(len(beam["token_ids"]) for beam in beams)}
+    written = sum(len(beam["token_ids"]) for beam in beams)
+    usage = {"prompt_tokens": len(plan.prompt), "output_tokens": written, "cached_tokens": cached}
     progress = {"done": search.steps, "total": plan.most, "unit": "tokens"}
     return {"progress": progress, "beams": beams, "result": {"usage": usage}}

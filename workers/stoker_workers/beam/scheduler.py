@@ -6,7 +6,7 @@ batch as everything else. Holding blocks is only ever a saving: a beam without t
 
 import functools
 import logging
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, filterfalse
 from typing import Any
@@ -33,6 +33,7 @@ class BeamScheduler(LockstepScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._blocks = Blocks(self.kv_cache_manager) if can_share(self) else None
+        self._continuations = self._make_continuations()
         self._searches: dict[str, ActiveSearch] = {}
         """Oldest first, by the id of the job's request."""
         self._beams: dict[str, tuple[ActiveSearch, Any]] = {}
@@ -49,7 +50,7 @@ class BeamScheduler(LockstepScheduler):
             return
         try:
             search = Search(Plan(request.prompt_token_ids, **order["plan"]), self._decode, order["state"])
-            active = self._searches[request.request_id] = ActiveSearch(request, search)
+            active = self._searches[request.request_id] = ActiveSearch(request, search, bool(self._continuations))
             self._start_step(active)
         except Exception as error:
             self._fail(request, error)
@@ -72,6 +73,8 @@ class BeamScheduler(LockstepScheduler):
         batch = super().schedule(*args, **kwargs)
         if self._searches and any(map(self._has_turn, chain(self.waiting, self.kv_holding_waiting))):
             self._unblock(batch)
+        if self._continuations:
+            self._continuations.shorten(batch, ChainMap(*(active.parent_ids for active in self._searches.values())))
         return batch
 
     def update_from_output(self, *args: Any, **kwargs: Any) -> Any:
@@ -82,6 +85,16 @@ class BeamScheduler(LockstepScheduler):
             client, output = self._outputs.pop(0)
             by_client.setdefault(client, EngineCoreOutputs()).outputs.append(output)
         return by_client
+
+    def _make_continuations(self) -> Any:
+        # Drafts and later pipeline stages write to a row after its step.
+        has_plain_rows = not self.num_spec_tokens and self.parallel_config.pipeline_parallel_size == 1
+        if not (self.use_v2_model_runner and self._blocks and has_plain_rows):
+            return None
+        # Late, since it imports the model runner.
+        from stoker_workers.beam.continuations import Continuations
+
+        return Continuations(self.model_uses_mrope)
 
     def _has_turn(self, request: Any) -> bool:
         return not self._admits or self._admits(request)
@@ -94,6 +107,8 @@ class BeamScheduler(LockstepScheduler):
             active, _ = self._beams[request.request_id]
             if active.holding and (table := self._blocks.take(request)):
                 active.tables[active.asked[request]] = table
+                if self._continuations and not request.num_preemptions:
+                    self._continuations.answered(request, table)
         super()._free_blocks(request)
 
     def _advance(self, batches: Iterable[Any]) -> None:
@@ -231,4 +246,24 @@ class BeamScheduler(LockstepScheduler):
 
 
 class AsyncBeamScheduler(BeamScheduler, AsyncScheduler):
-    """The same, where the next batch is scheduled while the last is still running."""
+    """The same, where the next batch is scheduled while the last is still running, unless the last has beams.
+
+    Their children would miss that batch, so a search would advance only every second step.
+    """
+
+    _awaited: Any = None
+
+    def has_requests(self) -> bool:
+        # Told that there are none, the engine waits for the running batch.
+        return self._awaited is None and super().has_requests()
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        batch = super().schedule(*args, **kwargs)
+        if self.pp_size == 1 and not self._beams.keys().isdisjoint(batch.num_scheduled_tokens):
+            self._awaited = batch
+        return batch
+
+    def update_from_output(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if batch is self._awaited:
+            self._awaited = None
+        return super().update_from_output(batch, *args, **kwargs)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from stoker_schemas.declarations import tokens_used
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.events import check_update, coalesce, overwritten_by
 from stoker_schemas.inputs import JobInput
-from stoker_schemas.kinds import RESULT_FILES, lists_its_files
+from stoker_schemas.kinds import RESULT_FILES, RULES, lists_its_files
 from stoker_store.files.records import Files
 from stoker_store.jobs.rows import attempt_id
 from stoker_store.jobs.transitions import Claim, Reason
@@ -38,6 +39,7 @@ class Attempt:
         self.row, self._files, self._on_news = row, files, on_news
         self._deadline = None if claim.seconds_left is None else time.monotonic() + claim.seconds_left
         self.id, self.tenant, self.kind = attempt_id(row.id, row.epoch), row.tenant, row.kind
+        self.priority = row.priority
         self.lease_until = lease_until
         """On this process's clock, and a little before the database's lease ends."""
         self.moved = False
@@ -45,6 +47,11 @@ class Attempt:
         self.running: asyncio.Task[Json | None] | None = None
         self.stop_reason: Reason | None = None
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.responded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done once the runner has shown life, or the attempt is over."""
+        self.prefix_hashes = tuple(claim.prefix_hashes or ())
+        self.leader: asyncio.Future[None] | None = None
+        """Done once another job has read the prefix that they share. Starting beside it could read that twice."""
         self.error: Failure | None = None
         self.outcome = Reason.LOST
         """Why it ended, once that is stored."""
@@ -60,6 +67,7 @@ class Attempt:
         self._updates: list[Json] = []
         self._checkpoint: Json | None = None
         self._counter = first_counter(row)
+        self._claimed_at = time.monotonic()
 
     @property
     def result(self) -> Json | None:
@@ -83,12 +91,16 @@ class Attempt:
         self._updates.append(update)
         if checkpoint is not None:
             self._checkpoint = checkpoint
-        self.moved = True
+        if self.row.first_output_seconds is None and not all(RULES[key].on_job for key in update):
+            self._note_first_output()
+        self.alive()
         self._on_news(self, self.first_report_at is None)
         self.first_report_at = self.first_report_at or time.monotonic()
 
     def alive(self) -> None:
         self.moved = True
+        if not self.responded.done():
+            self.responded.set_result(None)
 
     def warn(self, code: str, message: str) -> None:
         self.row.warn({"code": code, "message": storable(message)})
@@ -121,6 +133,8 @@ class Attempt:
         try:
             dumps(result)
             self.replace_result(result)
+            if self.row.first_output_seconds is None:
+                self._note_first_output()
         except Exception as error:
             self.fail(bad_update(repr(error)))
 
@@ -202,6 +216,11 @@ class Attempt:
                 running.cancel()
             self.alive()
             await asyncio.sleep(1)
+
+    def _note_first_output(self) -> None:
+        # Only differences are taken, since this machine's clock need not agree with the database's.
+        before_claim = datetime.fromisoformat(self.row.claim) - self.row.created_at
+        self.row.first_output_seconds = round(before_claim.total_seconds() + time.monotonic() - self._claimed_at, 6)
 
     def _fold(self) -> Logged | None:
         if not self._updates:

@@ -48,7 +48,7 @@ class ConfigWatch:
 
     def follow_with(self, runner: Runner, limits: ModelLimits) -> None:
         """The runner has loaded the settings that the worker started with."""
-        self._runner, self._limits = runner, limits
+        self._runner, self.limits = runner, limits
         if self.config is not (loaded := self._settings.models[self._model]):
             self._tasks.start(self._update(runner, loaded, self.config))
 
@@ -80,7 +80,7 @@ class ConfigWatch:
             if new.adapters != old.adapters:
                 limits = await runner.change_adapters(new.adapters)
                 if new.adapters == self.config.adapters:
-                    self._limits = limits
+                    self.limits = limits
         except RestartNeeded:
             self.outdated.set()
         finally:
@@ -88,4 +88,4 @@ class ConfigWatch:
         # Clients take this as the word that all is loaded, so only the last update to finish stores it.
         async with self._storing:
             if not (self._updating or self.outdated.is_set()):
-                await until_stored(lambda: self._store.fleet.model_updated(self._model, self.config, self._limits))
+                await until_stored(lambda: self._store.fleet.model_updated(self._model, self.config, self.limits))

@@ -13,10 +13,12 @@ from typing import Any
 
 from celery.app.trace import setup_worker_optimizations
 from celery.worker.consumer import Consumer
+from kombu import Queue
 
 from stoker_schemas.config import Settings
+from stoker_store.fleet import WorkerRow
 from stoker_store.redis.connection import RedisConnection
-from stoker_store.redis.tickets import TASK, celery_app, queue_name
+from stoker_store.redis.tickets import TASK, celery_app, own_queue_name, queue_name
 from stoker_store.runtime.loops import Tasks, every
 from stoker_store.store import Store, required_url
 
@@ -29,11 +31,12 @@ _RECONNECT_SECONDS = 0.25
 
 class TicketConsumer:
     def __init__(
-        self, store: Store, settings: Settings, model: str, serve: Callable[[], Coroutine[Any, Any, bool]]
+        self, store: Store, settings: Settings, me: WorkerRow, serve: Callable[[], Coroutine[Any, Any, bool]]
     ) -> None:
         """`serve` claims one job, runs it, and says whether there was one."""
-        self._store, self._model, self._serve = store, model, serve
-        self._slots, self._queue = settings.models[model].slots, queue_name(settings.redis_prefix, model)
+        self._store, self._model, self._serve = store, me.model, serve
+        self._slots = settings.models[me.model].slots
+        self._queues = [own_queue_name(settings.redis_prefix, me.id), queue_name(settings.redis_prefix, me.model)]
         self._loop = asyncio.get_running_loop()
         self._room = asyncio.Semaphore(self._slots)
         self._tickets = self._without_ticket = 0
@@ -42,6 +45,8 @@ class TicketConsumer:
         self._open = asyncio.Event()
         self._open.set()
         app = celery_app(required_url(settings, "redis_url"))
+        # A declared queue leaves a key in Redis for ever, and each worker's has a new name.
+        app.conf.task_queues = [Queue(name, no_declare=True) for name in self._queues]
 
         @app.task(name=TASK, shared=False)
         def claim() -> None:
@@ -53,7 +58,7 @@ class TicketConsumer:
         controller = app.WorkController(
             pool_cls="threads",
             concurrency=self._slots,
-            queues=[self._queue],
+            queues=self._queues,
             consumer_cls=_Reconnecting,
             without_gossip=True,
             without_mingle=True,
@@ -73,11 +78,13 @@ class TicketConsumer:
     def close(self) -> None:
         """Take no more tickets. Those already in hand are kept."""
         self._open.clear()
-        self._consumer.call_soon(self._consumer.cancel_task_queue, self._queue)
+        for name in self._queues:
+            self._consumer.call_soon(self._consumer.cancel_task_queue, name)
 
     def reopen(self) -> None:
         self._open.set()
-        self._consumer.call_soon(self._consumer.add_task_queue, self._queue)
+        for name in self._queues:
+            self._consumer.call_soon(self._consumer.add_task_queue, name)
 
     async def check_hearing(self) -> None:
         """Reconnect if tickets wait while threads are free. Celery has been seen to go deaf after Redis restarts."""

@@ -14,7 +14,7 @@ from stoker_schemas.events import cut_short
 from stoker_schemas.kinds import KINDS
 from stoker_store.fleet import WorkerRow
 from stoker_store.jobs.rows import TAKEN_BACK, JobRow
-from stoker_store.jobs.transitions import Partial, Reason
+from stoker_store.jobs.transitions import Cache, Partial, Reason
 from stoker_store.postgres.database import DatabaseUnavailable
 from stoker_store.postgres.grouping import Grouper
 from stoker_store.runtime.logs import without_message
@@ -22,6 +22,7 @@ from stoker_store.runtime.loops import until_stored
 from stoker_store.store import Store
 from stoker_workers.core.attempt import Attempt
 from stoker_workers.core.config_watch import ConfigWatch
+from stoker_workers.core.prefix_cache import PrefixCache
 from stoker_workers.core.publisher import Publisher
 from stoker_workers.core.stalls import Stalls
 from stoker_workers.core.suspects import may_be_cleared, must_run_alone, shown_harmless
@@ -57,6 +58,8 @@ class Lifecycle:
         self._last_job_at: float | None = None
         self._config = settings.models[me.model]
         self._stalls = Stalls(self._config.stall_seconds, settings.tick_seconds)
+        capacity = changes.limits.kv_cache_tokens
+        self._prefixes = PrefixCache(capacity) if capacity else None
         # Unset while a suspect must run alone.
         self._may_claim = asyncio.Event()
         self._may_claim.set()
@@ -75,6 +78,9 @@ class Lifecycle:
                     with self.telemetry.observing(attempt):
                         await self._conclude(attempt, await self._run(attempt))
                 finally:
+                    attempt.responded.cancel()
+                    if self._prefixes:
+                        self._prefixes.ended(attempt)
                     self._last_job_at = time.monotonic()
                     if self.attempts.get(attempt.id) is attempt:
                         del self.attempts[attempt.id]
@@ -157,13 +163,17 @@ class Lifecycle:
             return [None] * len(tickets)
         me, lease_until = self._me, time.monotonic() + self._settings.lease_seconds
         suspects = 0 if any(attempt.row.suspect for attempt in self.attempts.values()) else 1
-        claims = await self._store.transitions.claim(me.model, me.id, me.model_revision or "", len(tickets), suspects)
+        claims = await self._store.transitions.claim(
+            me.model, me.id, me.model_revision or "", len(tickets), suspects, self._cache()
+        )
         attempts = [Attempt(claim, lease_until, self._store.files, self.publisher.notice) for claim in claims]
         for attempt in attempts:
             if earlier := self.attempts.get(attempt.id):
                 # Postgres was restored to a time before that claim.
                 earlier.stop(Reason.LOST)
             self.attempts[attempt.id] = attempt
+            if self._prefixes:
+                self._prefixes.claimed(attempt)
         if claims:
             # A job may have been accepted under settings that this worker has yet to hear of.
             await until_stored(lambda: self._changes.catch_up(claims[0].config_version))
@@ -173,6 +183,12 @@ class Lifecycle:
             elif must_run_alone(attempt.row, self._settings):
                 self._make_room_for(attempt)
         return [*attempts, *[None] * (len(tickets) - len(claims))]
+
+    def _cache(self) -> Cache | None:
+        if self._prefixes is None:
+            return None
+        leave_to = self._store.tickets.send_to if self._store.redis.up else None
+        return Cache(self._prefixes.recent_jobs(), self._changes.config.reorder_seconds, leave_to)
 
     def _make_room_for(self, suspect: Attempt) -> None:
         self._may_claim.clear()
@@ -196,6 +212,8 @@ class Lifecycle:
             await self._open(attempt)
         if must_run_alone(attempt.row, self._settings):
             await _unless_stopped(attempt, self._until_alone(attempt))
+        elif attempt.leader:
+            await _until_stopped(attempt, attempt.leader)
         if attempt.stop_reason:
             return attempt.stop_reason
         running = attempt.running = asyncio.create_task(self._call_runner(attempt))
@@ -295,7 +313,7 @@ class Lifecycle:
         return [None] * len(rows)
 
 
-async def _until_stopped(attempt: Attempt, task: asyncio.Task[Any]) -> None:
+async def _until_stopped(attempt: Attempt, task: asyncio.Future[Any]) -> None:
     """Wait until the task is done or the attempt has been stopped, which its deadline does too."""
     waits: list[asyncio.Future[Any]] = [task, attempt.stopped]
     if not (await asyncio.wait(waits, timeout=attempt.seconds_left, return_when=asyncio.FIRST_COMPLETED))[0]:

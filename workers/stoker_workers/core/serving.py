@@ -48,7 +48,7 @@ class Serving:
         self._settings, self._me, self._runner = settings, me, runner
         self._changes, self._orders, self._sleep_gib = changes, orders, sleep_gib
         self._jobs = jobs = Lifecycle(store, settings, me, runner, attempts, changes)
-        self._consumer = TicketConsumer(store, settings, me.model, jobs.serve_ticket)
+        self._consumer = TicketConsumer(store, settings, me, jobs.serve_ticket)
         self._endings = (orders.stop, orders.park, jobs.crashed, changes.outdated)
         self._has_engine = True
         self._tasks = tasks = Tasks()

@@ -5,6 +5,7 @@ from typing import Any
 
 from vllm.v1.worker.cpu_worker import CPUWorker
 
+from stoker_workers.engine import cpu_int8
 from stoker_workers.engine.cpu_ops import LazyZeros, copy_blocks, ranks
 
 
@@ -46,3 +47,9 @@ class Worker(CPUWorker):
             return super().sample_tokens(grammar_output)
         finally:
             generators.update(set_aside)
+
+
+class Int8Worker(Worker):
+    def load_model(self, *args: Any, **kwargs: Any) -> None:
+        cpu_int8.install()
+        super().load_model(*args, **kwargs)

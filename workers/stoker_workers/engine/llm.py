@@ -48,7 +48,9 @@ class Engine:
         self._gauges: dict[str, float] = {}
         # As a server, it gets the batch sizes that `vllm serve` would on this card.
         usage = UsageContext.OPENAI_API_SERVER
-        self.config = AsyncEngineArgs(**settings.arguments() | arguments).create_engine_config(usage)
+        self.config = AsyncEngineArgs(**settings.arguments() | settings.with_int8(arguments)).create_engine_config(
+            usage
+        )
         parallel = self.config.parallel_config
         parallel.worker_cls = _OUR_WORKERS.get(parallel.worker_cls, parallel.worker_cls)
         if adjust:

@@ -1,9 +1,11 @@
 """vLLM's environment and arguments on this machine, before the model's own `engine` table."""
 
 import os
+import platform
 import shutil
 from typing import Any
 
+from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.hardware import cpu_cores, gpu_memory_gib
 
 CPU_CACHE_BYTES = 2 * 2**30
@@ -19,8 +21,9 @@ def environment(engine: dict[str, Any]) -> dict[str, str]:
             # These FP8 kernels compile in the same way, and vLLM has others.
             variables["VLLM_USE_DEEP_GEMM"] = "0"
     if not gpu_memory_gib() and cpu_cores() <= 2:
-        # With one core to compute on, the executor's extra process and its thread pinning only get in the way.
-        variables |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
+        # vLLM would keep a core for its executor's processes. Threads that soon sleep share theirs with the API well.
+        variables |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": str(cpu_cores())}
+        variables |= {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
     if not gpu_memory_gib() and engine.get("enforce_eager", True):
         # Even in eager mode vLLM compiles a few helpers, which needs a C++ compiler and stalls the first job.
         variables["TORCH_COMPILE_DISABLE"] = "1"
@@ -38,6 +41,17 @@ def arguments() -> dict[str, Any]:
         "kv_cache_memory_bytes": CPU_CACHE_BYTES,
         "gpu_memory_utilization": 0.05,
     }
+
+
+def with_int8(arguments: dict[str, Any]) -> dict[str, Any]:
+    """`quantization = "int8"` is Stoker's own. Every other value is vLLM's."""
+    if arguments.get("quantization") != "int8":
+        return arguments
+    if gpu_memory_gib() or platform.machine() != "x86_64":
+        raise ConfigError('engine.quantization: "int8" is for x86 CPUs. On a GPU, use "fp8" or a quantized checkpoint.')
+    if not arguments.get("enforce_eager", True):
+        raise ConfigError('engine.quantization: "int8" cannot be compiled, so it needs engine.enforce_eager.')
+    return arguments | {"quantization": None, "worker_cls": "stoker_workers.engine.cpu_worker.Int8Worker"}
 
 
 def _has_nvcc() -> bool:

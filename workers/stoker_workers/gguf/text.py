@@ -152,13 +152,14 @@ class _Sampler:
         # With the first seed, a resumed output would repeat the draws that it began with.
         seed = (self.seed + index + (len(extension) << 16)) % _SEEDS
         body = self.options | {"n_predict": most, "seed": seed, "response_fields": ["stop_type", "tokens_predicted"]}
-        written = 0
+        written = cached = 0
         async with (
             self.slots.take(owner, self.prompt.ids + extension, most, self.work.alive) as slot,
             contextlib.aclosing(self.server.stream(body | slot | {"return_progress": True})) as events,
         ):
             async for event in events:
                 if "prompt_progress" in event:
+                    cached = event["prompt_progress"]["cache"]
                     self.work.alive()
                     continue
                 self.slots.note_started(slot, owner)
@@ -172,5 +173,5 @@ class _Sampler:
                 if repeated != expected[: len(repeated)]:
                     raise _Diverged
                 del expected[: len(repeated)]
-                yield Step(tokens, finish_reason=event.get("stop_type"))
+                yield Step(tokens, finish_reason=event.get("stop_type"), cached_tokens=cached)
         yield Step([], finish_reason="it closed the stream")

@@ -13,6 +13,7 @@ class Adapters:
         self._pipeline, self._say = pipeline, say
         # torch makes attributes of these names, so it cannot take every name that a config can hold.
         self._keys: dict[str, str] = {}
+        self._sources: dict[str | None, str] = {}
         self._numbers = itertools.count()
         self._active: tuple[str | None, float] | None = None
         self.errors: dict[str, Exception] = {}
@@ -40,7 +41,10 @@ class Adapters:
             raise
         if not any(key in keys for keys in self._pipeline.get_list_adapters().values()):
             raise ValueError(f"{source} has no weights for this family of model.")
-        self._keys[name] = key
+        self._keys[name], self._sources[name] = key, source
+
+    def source_of(self, name: str | None) -> str | None:
+        return self._sources.get(name)
 
     def use(self, name: str | None, scale: float) -> None:
         if not self._keys or self._active == (name, scale):

@@ -78,7 +78,7 @@ def _weight_files(checkpoint: Checkpoint, part: str, variant: str | None) -> lis
 
 def _usual_pixels(checkpoint: Checkpoint, family: Family, settings: ImageSettings, vae: dict[str, Any]) -> float:
     """Of a job that gives no size."""
-    denoiser = checkpoint.read_json(f"{'transformer' if family.flow else 'unet'}/config.json")
+    denoiser = checkpoint.read_json(f"{family.denoiser_name}/config.json")
     latent_side = math.sqrt(_area(_FLUX_SAMPLE_SIZE if family is FLUX else denoiser["sample_size"]))
     side: float = latent_side * 2 ** (len(vae["block_out_channels"]) - 1)
     return (settings.width or side) * (settings.height or side)

@@ -27,8 +27,12 @@ class Family:
     def pipeline(self, mode: Mode) -> Any:
         return getattr(importlib.import_module("diffusers"), f"{self.prefix}{_SUFFIXES[mode]}Pipeline")
 
+    @property
+    def denoiser_name(self) -> str:
+        return "transformer" if self.flow else "unet"
+
     def denoiser(self, pipeline: Any) -> Any:
-        return pipeline.transformer if self.flow else pipeline.unet
+        return getattr(pipeline, self.denoiser_name)
 
 
 SD = Family("sd", "StableDiffusion", ("",), 50, 7.5)

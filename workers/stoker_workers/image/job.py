@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+import time
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
@@ -15,9 +15,14 @@ from stoker_workers.image.preprocess import Preprocessed, preprocess
 from stoker_workers.runner import Work
 
 if TYPE_CHECKING:
-    from stoker_workers.image.pipeline import Drawn, ImagePipeline
+    from stoker_workers.image.batching import Batcher
+    from stoker_workers.image.pipeline import Drawn, ImagePipeline, Step
+    from stoker_workers.image.snapshots import Snapshot
 
 _LAST_SAVE_SECONDS = 10
+# A snapshot is stored with a step's event, unless that would pass this rate.
+_SNAPSHOT_BYTES_PER_SECOND = 500_000
+_SMALL_SNAPSHOT_BYTES = 2**15
 
 
 class _Stopped(Exception):
@@ -25,14 +30,22 @@ class _Stopped(Exception):
 
 
 class ImageJob:
-    def __init__(self, image_pipeline: "ImagePipeline", thread: Executor, work: Work, model: str) -> None:
+    def __init__(
+        self, image_pipeline: "ImagePipeline", batcher: "Batcher", thread: Executor, work: Work, model: str
+    ) -> None:
         assert isinstance(work.input, ImageInput)
-        self._image_pipeline, self._thread, self._work, self._model = image_pipeline, thread, work, model
+        self._image_pipeline, self._batcher, self._thread = image_pipeline, batcher, thread
+        self._work, self._model = work, model
         self._input, self._loop = work.input, asyncio.get_running_loop()
         self._steps = self._input.steps_to_run(image_pipeline.limits)
+        self._rank = -work.priority, time.monotonic()
         self._over = threading.Event()
         # What an earlier attempt finished is what this one would draw again.
         self._images: list[Json] = list((work.result or {}).get("images", ()))
+        self._earlier = work.checkpoint
+        self._done = len(self._images) * self._steps
+        self._unstored: Snapshot | None = None
+        self._snapshot_due = 0.0
 
     async def run(self) -> Json:
         job_input, work = self._input, self._work
@@ -42,18 +55,23 @@ class ImageJob:
             work.warn("image_resized", message)
         for message in await self._loop.run_in_executor(self._thread, self._image_pipeline.truncations, job_input):
             work.warn("prompt_truncated", message)
-        work.report({"progress": self._progress(len(self._images) * self._steps)})
+        if not self._earlier:
+            work.report({"progress": self._progress()})
         # Each image is saved while the next is drawn.
         saving: asyncio.Future[None] = asyncio.ensure_future(asyncio.sleep(0))
         try:
             for index in range(len(self._images), job_input.num_images_per_prompt):
                 seed = ((job_input.seed or 0) + index) % 2**64
-                drawn = await self._loop.run_in_executor(self._thread, self._draw, preprocessed, index, seed)
+                drawn = await self._draw(preprocessed, index, seed)
                 saving = asyncio.create_task(self._save(saving, preprocessed, drawn, seed))
             await asyncio.shield(saving)
         except _Stopped:
             # Only a failed save stops the pipeline while the job still waits for it.
             await saving
+        except asyncio.CancelledError:
+            if self._unstored:
+                work.report({"progress": self._progress()}, self._unstored.to_json())
+            raise
         finally:
             self._over.set()
             await asyncio.wait([saving], timeout=_LAST_SAVE_SECONDS)
@@ -69,26 +87,44 @@ class ImageJob:
             except MemoryError:
                 raise Failure(Code.OUT_OF_MEMORY, "The worker has too little memory to read the picture.") from None
 
-    def _draw(self, preprocessed: Preprocessed, index: int, seed: int) -> "Drawn":
-        """On the pipeline's thread."""
+    async def _draw(self, preprocessed: Preprocessed, index: int, seed: int) -> "Drawn":
+        # Late, as in the runner.
+        from stoker_workers.image.pipeline import Order
+
         every, reported = self._input.preview_every, 0
 
-        def on_step(done: int, preview: Callable[[], str]) -> None:
+        def on_step(step: "Step") -> None:
+            """On the pipeline's thread."""
             nonlocal reported
             if self._over.is_set():
                 raise _Stopped
-            update: Json = {}
-            if done > reported:
-                reported, update["progress"] = done, self._progress(index * self._steps + done)
-                if every and done % every == 0:
-                    update["preview"] = preview()
-            self._loop.call_soon_threadsafe(self._report, update)
+            preview = step.preview() if step.done > reported and every and step.done % every == 0 else None
+            reported = step.done
+            done = index * self._steps + step.done
+            self._loop.call_soon_threadsafe(self._report, done, preview, step.snapshot, self._if_due(step.snapshot))
 
-        return self._image_pipeline.draw(self._input, preprocessed, seed, on_step)
+        def on_wait() -> None:
+            self._loop.call_soon_threadsafe(self._work.alive)
 
-    def _report(self, update: Json) -> None:
-        if not self._over.is_set():
-            self._work.report(update) if update else self._work.alive()
+        order = Order(self._input, preprocessed, seed, on_step, self._earlier)
+        return await asyncio.wrap_future(self._batcher.draw(order, self._rank, on_wait))
+
+    def _if_due(self, snapshot: "Snapshot | None") -> Json | None:
+        now = time.monotonic()
+        if snapshot is None or (now < self._snapshot_due and snapshot.bytes > _SMALL_SNAPSHOT_BYTES):
+            return None
+        self._snapshot_due = now + snapshot.bytes / _SNAPSHOT_BYTES_PER_SECOND
+        return snapshot.to_json()
+
+    def _report(self, done: int, preview: str | None, snapshot: "Snapshot | None", checkpoint: Json | None) -> None:
+        if self._over.is_set():
+            return
+        self._unstored = None if checkpoint else snapshot
+        if done == self._done and not checkpoint:
+            self._work.alive()
+            return
+        self._done = done
+        self._work.report({"progress": self._progress()} | ({"preview": preview} if preview else {}), checkpoint)
 
     async def _save(self, earlier: asyncio.Future[None], preprocessed: Preprocessed, drawn: "Drawn", seed: int) -> None:
         format = self._input.format
@@ -114,5 +150,5 @@ class ImageJob:
             recipe |= {"adapter": job_input.adapter, "adapter_scale": job_input.adapter_scale}
         return recipe | {"model": self._model, "model_revision": self._image_pipeline.revision}
 
-    def _progress(self, done: int) -> Json:
-        return {"done": done, "total": self._steps * self._input.num_images_per_prompt, "unit": "steps"}
+    def _progress(self) -> Json:
+        return {"done": self._done, "total": self._steps * self._input.num_images_per_prompt, "unit": "steps"}

@@ -1,7 +1,9 @@
 """One loaded model. It blocks and is not thread-safe, so one thread makes every call."""
 
 import contextlib
-import gc
+import copy
+import hashlib
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,25 +12,45 @@ import torch
 import transformers
 from PIL import Image
 
-from stoker_schemas.codec import Json
+from stoker_schemas.codec import Json, dumps
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.image import MIN_SIDE, ImageInput, ImageLimits, Mode
-from stoker_workers.engine.memory import release_cached
 from stoker_workers.image import loading, memory, sources
 from stoker_workers.image.adapters import Adapters
+from stoker_workers.image.drawing import Denoiser, Drawing
 from stoker_workers.image.families import family_of
 from stoker_workers.image.limits import limits_of, truncations
+from stoker_workers.image.passes import Call, run_together
 from stoker_workers.image.preprocess import Preprocessed
 from stoker_workers.image.previews import Palette, Previewer
 from stoker_workers.image.schedulers import Schedulers
 from stoker_workers.image.settings import ImageSettings
-from stoker_workers.runner import EngineDead, RestartNeeded, Setup
+from stoker_workers.image.snapshots import Snapshot
+from stoker_workers.image.step_cache import CachedDenoiser
+from stoker_workers.runner import RestartNeeded, Setup
 from stoker_workers.weights import Weights
 
 _LEAST_WORKING_GIB = 0.25
 
-OnStep = Callable[[int, Callable[[], str]], None]
-"""Told after each pass of the denoiser how many steps are done, and given a way to get a preview. It may raise."""
+# Beyond this, a CPU gains nothing from a larger batch. A GPU's is bounded by its memory too.
+_BATCH_PIXELS = {"cpu": 512**2, "cuda": 8 * 1024**2}
+
+
+class Step(NamedTuple):
+    done: int
+    """Steps. Some schedulers make more passes than that."""
+    preview: Callable[[], str]
+    snapshot: Snapshot | None
+
+
+class Order(NamedTuple):
+    input: ImageInput
+    preprocessed: Preprocessed
+    seed: int
+    on_step: Callable[[Step], None]
+    """Called after each pass of the denoiser. It may raise."""
+    checkpoint: Json | None = None
+    """A snapshot from an earlier attempt. It is used if it is of this very image."""
 
 
 class Drawn(NamedTuple):
@@ -63,6 +85,11 @@ class ImagePipeline:
         for pipeline in self.pipelines.values():
             pipeline.set_progress_bar_config(disable=True)
         loading.place(base, family, settings, self._device, setup.memory_gib)
+        self._cached = CachedDenoiser(family.denoiser(base), family, settings) if settings.step_cache else None
+        self.denoiser = self._cached or family.denoiser(base)
+        self.on_gpu = self._device == "cuda"
+        # Each of these wraps the modules in a way that holds one image's state, or one batch size.
+        self.draws_alone = bool(settings.step_cache or settings.compile or settings.offload != "none")
         self._working_gib = settings.working_memory_gib
         if setup.memory_gib and not self._working_gib:
             self._working_gib = max(_LEAST_WORKING_GIB, setup.memory_gib - sum(memory.part_sizes_gib(base)))
@@ -73,7 +100,7 @@ class ImagePipeline:
 
     def add_adapter(self, name: str, source: str) -> None:
         """Raises `RestartNeeded` where the pipeline has been wrapped since its adapters were loaded."""
-        if self._settings.compile or self._settings.offload != "none":
+        if self._settings.compile or self._settings.offload != "none" or self._cached:
             raise RestartNeeded
         self.adapters.add(name, source)
         self.limits.adapters.append(name)
@@ -92,46 +119,38 @@ class ImagePipeline:
             options["max_sequence_length"] = job_input.max_sequence_length or limits.max_sequence_length
         return options | ({"strength": job_input.share} if job_input.image_id else {})
 
-    def draw(self, job_input: ImageInput, preprocessed: Preprocessed, seed: int, on_step: OnStep) -> Drawn:
-        try:
-            return self._draw_within_memory(job_input, preprocessed, seed, on_step)
-        finally:
-            release_cached()
+    def most_in_a_pass(self, size: tuple[int, int]) -> int:
+        return max(1, (self._settings.max_batch_pixels or _BATCH_PIXELS[self._device]) // math.prod(size))
 
-    def _draw_within_memory(
-        self, job_input: ImageInput, preprocessed: Preprocessed, seed: int, on_step: OnStep
-    ) -> Drawn:
-        cap = memory.cpu_capped(self._working_gib) if self._device == "cpu" else None
-        try:
-            with cap or contextlib.nullcontext():
-                return self._draw(job_input, preprocessed, seed, on_step)
-        except Exception as error:
-            if not memory.is_exhaustion(error):
-                if isinstance(error, torch.AcceleratorError):
-                    raise EngineDead(f"The GPU failed: {error}") from error
-                self._tidy()
-                raise
-        # Only past the handler does the traceback let go of the tensors.
-        gc.collect()
-        self._tidy()
-        where, (width, height) = "GPU" if self._device == "cuda" else "worker", preprocessed.size
-        raise Failure(Code.OUT_OF_MEMORY, f"The {where} has too little memory for {width}x{height}. Ask for less.")
+    def memory_cap(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.on_gpu else memory.cpu_capped(self._working_gib)
 
-    def _draw(self, job_input: ImageInput, preprocessed: Preprocessed, seed: int, on_step: OnStep) -> Drawn:
-        pipeline, steps = self.pipelines[job_input.mode], job_input.steps_to_run(self.limits)
-        self.adapters.use(job_input.adapter, job_input.adapter_scale)
-        pipeline.scheduler = self._schedulers.fresh(job_input.scheduler or self.limits.scheduler)
+    def begin(self, order: Order) -> Drawing:
+        """The order's adapter must be in use whenever the drawing is advanced."""
+        return Drawing(lambda: self._draw(order), order.seed, self.on_gpu)
+
+    def _draw(self, order: Order) -> Drawn:
+        job_input, preprocessed = order.input, order.preprocessed
+        pipeline, denoiser = self._own_pipeline(job_input)
+        steps, recipe = job_input.steps_to_run(self.limits), self._recipe(order)
         previewer = Previewer(self._palette, self._family, pipeline, preprocessed.size)
+        earlier = None
+        if order.checkpoint and order.checkpoint["recipe"] == recipe:
+            earlier = Snapshot.from_json(order.checkpoint)
+            denoiser.skips, denoiser.output_shape = earlier.passes, earlier.output_shape
 
         def after_pass(_: Any, index: int, __: Any, tensors: Json) -> Json:
-            # Some schedulers make more passes than steps.
-            done = (index + 1) * steps // pipeline.num_timesteps
-            if done == steps and not tensors["latents"].isfinite().all():
-                reason = (
-                    f"The model's numbers overflowed in {tensors['latents'].dtype}, which would give a black image."
-                )
+            passes, latents = index + 1, tensors["latents"]
+            if earlier and passes <= earlier.passes:
+                return {"latents": earlier.restore(latents, pipeline.scheduler)} if passes == earlier.passes else {}
+            done = passes * steps // pipeline.num_timesteps
+            if done == steps and not latents.isfinite().all():
+                reason = f"The model's numbers overflowed in {latents.dtype}, which would give a black image."
                 raise Failure(Code.RUNNER_FAILED, f"{reason} Try another scheduler, or a wider engine.dtype.")
-            on_step(done, previewer.data_url)
+            snapshot = None
+            if not self._cached:
+                snapshot = Snapshot.take(recipe, passes, denoiser.output_shape, latents, pipeline.scheduler)
+            order.on_step(Step(done, previewer.data_url, snapshot))
             return {}
 
         options = self.options(job_input)
@@ -140,18 +159,37 @@ class ImagePipeline:
         options |= {
             name: one for name, one in [("image", preprocessed.picture), ("mask_image", preprocessed.mask)] if one
         }
-        # Noise drawn on the CPU is the same on every device. SD3 and Flux give their schedulers no generator.
-        torch.manual_seed(seed)
-        output = pipeline(**options, generator=torch.Generator().manual_seed(seed), callback_on_step_end=after_pass)
-        if pipeline is not self._base:
+        # Noise drawn on the CPU is the same on every device.
+        generator = torch.Generator().manual_seed(order.seed)
+        try:
+            output = pipeline(**options, generator=generator, callback_on_step_end=after_pass)
+        finally:
             self._tidy()
         return Drawn(output.images[0], any(getattr(output, "nsfw_content_detected", None) or ()))
+
+    def _own_pipeline(self, job_input: ImageInput) -> tuple[Any, Denoiser]:
+        """A pipeline keeps a call's options on itself, so each image gets a copy, over the same modules."""
+        pipeline = copy.copy(self.pipelines[job_input.mode])
+        pipeline.scheduler = self._schedulers.fresh(job_input.scheduler or self.limits.scheduler)
+        denoiser = Denoiser(self._family.denoiser(pipeline))
+        vars(pipeline)[self._family.denoiser_name] = denoiser
+        # Only the original may hook the modules up again for offloading.
+        pipeline._all_hooks = []
+        return pipeline, denoiser
+
+    def _recipe(self, order: Order) -> str:
+        job_input = order.input
+        job = [self.options(job_input), job_input.scheduler or self.limits.scheduler, order.preprocessed.size]
+        model = [self.adapters.source_of(job_input.adapter), str(self._vae_dtype), self._device, diffusers.__version__]
+        return hashlib.sha256(dumps([order.seed, job, model]).encode()).hexdigest()
 
     def _tidy(self) -> None:
         """What a pipeline does at its end, if it gets there and is the one that owns the offloading hooks."""
         if self._base.vae.dtype != self._vae_dtype:
             self._base.vae.to(dtype=self._vae_dtype)
         self._base.maybe_free_model_hooks()
+        if self._cached:
+            self._cached.forget()
 
     def _warm_up(self) -> None:
         """At full size where kernels are chosen or compiled for it. On a CPU that would only take minutes."""
@@ -162,4 +200,8 @@ class ImagePipeline:
         if "text_to_image" not in limits.modes:
             job_input |= {"image_id": "blank", "mask_id": "blank"}
             preprocessed.picture, preprocessed.mask = Image.new("RGB", size), Image.new("L", size, 255)
-        self._draw(ImageInput.model_validate(job_input), preprocessed, 0, lambda *_: None)
+        self.adapters.use(None, 1)
+        drawing = self.begin(Order(ImageInput.model_validate(job_input), preprocessed, 0, lambda _: None))
+        answer = drawing.advance()
+        while isinstance(answer, Call):
+            answer = drawing.advance(*run_together(self.denoiser, [answer]))

@@ -33,9 +33,11 @@ class ImageRunner(Runner):
                 await asyncio.to_thread(fetch_adapter, source, self.setup.say)
 
     async def load(self) -> ModelFacts:
-        # Jobs that share the worker take turns on this thread, an image at a time.
         self._thread = ThreadPoolExecutor(1, "pipeline")
         self._image_pipeline = await asyncio.wrap_future(self._thread.submit(load_pipeline, self.setup, self._weights))
+        from stoker_workers.image.batching import Batcher
+
+        self._batcher = Batcher(self._image_pipeline, self._thread)
         self._adapters = AdapterSet(self._load_adapter)
         limits = await self.change_adapters(self.setup.config.adapters)
         return ModelFacts(revision=self._image_pipeline.revision, limits=limits)
@@ -43,15 +45,19 @@ class ImageRunner(Runner):
     async def run(self, work: Work) -> Json:
         assert isinstance(work.input, ImageInput)
         async with self._adapters.using(work.input.adapter, work):
-            return await ImageJob(self._image_pipeline, self._thread, work, self.setup.name).run()
+            return await ImageJob(self._image_pipeline, self._batcher, self._thread, work, self.setup.name).run()
 
     async def change_adapters(self, adapters: dict[str, str]) -> ModelLimits:
         await self._adapters.change(adapters)
         return self._adapters.within(ModelLimits.model_validate({"image": self._image_pipeline.limits.model_dump()}))
 
+    def check(self) -> dict[str, float]:
+        return self._batcher.gauges()
+
     async def close(self) -> None:
-        del self._image_pipeline
-        # On the pipeline's thread, so that it comes after a step that is still running.
+        del self._image_pipeline, self._batcher
+        # A step that is still running queues one more round, which holds the pipeline.
+        await asyncio.wrap_future(self._thread.submit(lambda: None))
         await asyncio.wrap_future(self._thread.submit(release))
         self._thread.shutdown()
 

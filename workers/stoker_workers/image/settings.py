@@ -24,6 +24,14 @@ class ImageSettings(Closed):
     """Decode large images in tiles, which takes less memory."""
     working_memory_gib: float | None = Field(None, gt=0)
     """The most that drawing may take beside the loaded weights. The default is the rest of the worker's budget."""
+    max_batch_pixels: int | None = Field(None, ge=1)
+    """Images share a pass while their pixels add up to this. The default is 8 of 1024x1024, or on a CPU one 512x512."""
+    step_cache: Literal["first_block", "taylorseer"] | None = None
+    """Skips parts of the denoiser, which is faster and changes the images. Both fit Flux, and `taylorseer` SD3."""
+    step_cache_threshold: float = Field(0.05, ge=0)
+    """With `first_block`, a step is skipped if its first block's output changed by less than this share."""
+    step_cache_interval: int = Field(5, ge=1)
+    """With `taylorseer`, one step in this many is worked out in full."""
     safety_checker: bool = True
     """Run the checkpoint's safety checker, if it has one."""
 

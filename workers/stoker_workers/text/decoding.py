@@ -20,6 +20,8 @@ _TOKEN_RULES = (
 _CUTS = ("top_k", "top_p", "min_p")
 _OUR_CUTS = ("tfs_z", "typical_p", "mirostat")
 _TUNING = ("min_tokens_to_keep", "mirostat_tau", "mirostat_eta")
+# The other rules treat the prompt and the output alike.
+_STATEFUL = {"mirostat", "processors", "begin_suppress_tokens", "forced_bos_token_id"}
 
 
 def ruled_out(speculates: bool, has_rules: bool) -> dict[str, str]:
@@ -81,7 +83,8 @@ class Decoding:
         if job_input.bad_words or job_input.bad_words_ids:
             ours["bad_sequences"] = model.vocabulary.bad_sequences(job_input, model.limits.vocab_size)
         self._ours, self._theirs = ours, theirs
-        self.reads_output = bool(ours or structure or job_input.frequency_penalty or job_input.presence_penalty)
+        counts_output = job_input.frequency_penalty or job_input.presence_penalty
+        self.reads_output = bool(ours.keys() & _STATEFUL or structure or counts_output)
         """Moving earlier output into the prompt would change what comes next."""
 
     def params(self, request_id: str, index: int, replay: list[int], in_prompt: int, **detail: int | None) -> Any:

@@ -78,7 +78,9 @@ class _Sampler:
         self, index: int, earlier: list[int], logprobs: int | None, prompt_logprobs: int | None
     ) -> AsyncGenerator[Step, None]:
         model, request_id = self.model, f"{self.work.id}-{index}"
-        replays = model.has_rules and (self.decoding.reads_output or self.sampled)
+        # Model runner V2 keys each draw by its position, where V1 advances a generator.
+        draws_by_position = model.engine.config.use_v2_model_runner and not model.engine.config.speculative_config
+        replays = model.has_rules and (self.decoding.reads_output or (self.sampled and not draws_by_position))
         replay, extension = (earlier, []) if replays else ([], earlier)
         params = self.decoding.params(
             request_id=request_id,
@@ -99,4 +101,5 @@ class _Sampler:
                 skipped = min(repeats, len(output.token_ids))
                 repeats -= skipped
                 scores = output.logprobs and output.logprobs[skipped:]
-                yield Step(output.token_ids[skipped:], scores, answer.prompt_logprobs, output.finish_reason)
+                cached = answer.num_cached_tokens or 0
+                yield Step(output.token_ids[skipped:], scores, answer.prompt_logprobs, output.finish_reason, cached)

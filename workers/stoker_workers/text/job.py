@@ -5,6 +5,7 @@ from contextlib import aclosing
 from typing import Any, NamedTuple, Protocol
 
 from stoker_schemas.codec import Json
+from stoker_schemas.declarations import tokens_cached
 from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.events import fold
 from stoker_schemas.generation import GenerationInput
@@ -32,6 +33,8 @@ class Step(NamedTuple):
     prompt_logprobs: list[Scores] | None = None
     finish_reason: str | None = None
     """The engine's, once it has no more."""
+    cached_tokens: int = 0
+    """How much of the request's prompt the engine did not have to read."""
 
 
 class Sampler(Protocol):
@@ -74,11 +77,14 @@ class GenerationJob:
         self._checkpoint = adapter_checkpoint(adapter, work) or None
         self._spellers: dict[int, Callable[[int], str]] = {}
         self._written = 0
+        self._cached: int | None = None
         self._total, self._seed = job_input.sequences * prompt.most, job_input.seed if job_input.sampled else None
 
     async def run(self) -> Json | None:
         earlier = self._earlier_outputs()
         self._written = sum(len(output["token_ids"]) for output in earlier)
+        if earlier:
+            self._cached = tokens_cached(self._work.result)
         outputs = [*earlier, *[{"token_ids": []}] * (self._input.sequences - len(earlier))]
         await together([self._write(index, o) for index, o in enumerate(outputs) if not o.get("finish_reason")])
         return self._best() if self._ranked else None
@@ -113,6 +119,8 @@ class GenerationJob:
                 if step.finish_reason == "error":
                     raise self._ended_early(step.finish_reason)
                 if step.token_ids:
+                    # Later outputs find the first one's prompt in the cache, which saves the job nothing.
+                    self._cached = step.cached_tokens if self._cached is None else self._cached
                     more = {"prompt_tokens": self._scored_prompt(step.prompt_logprobs)} if scores_prompt else None
                     self._report(builder, builder.feed(step.token_ids), step.logprobs, more)
                     scores_prompt = False
@@ -155,7 +163,8 @@ class GenerationJob:
             self._note_flaws(builder, delta)
         self._written += len(ids)
         progress = {"done": self._written, "total": self._total, "unit": "tokens"}
-        result = {"usage": {"prompt_tokens": len(self._prompt.ids), "output_tokens": self._written}, "seed": self._seed}
+        usage = {"prompt_tokens": len(self._prompt.ids), "output_tokens": self._written, "cached_tokens": self._cached}
+        result = {"usage": usage, "seed": self._seed}
         update = {"progress": progress, "deltas": [delta], "result": result | more if more else result}
         if self._ranked:
             fold(self._candidates, update)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stoker_schemas.config_loader import ConfigError, engine_settings
-from stoker_schemas.hardware import cpu_cores, gpu_memory_gib
+from stoker_schemas.hardware import gpu_memory_gib
 from stoker_schemas.whisper_config import WhisperConfig
 
 MOST_CACHE_BYTES = 4 * 2**30
@@ -26,11 +26,7 @@ def environment() -> dict[str, str]:
     if gpu_memory_gib():
         return {}
     # The encoder's tensors take megabytes. glibc would map each one anew, and the kernel would zero it.
-    variables = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
-    if cpu_cores() <= 2:
-        # Unlike a text model's steps, the encoder is worth every core, as long as idle threads soon sleep.
-        variables |= {"OMP_NUM_THREADS": str(cpu_cores()), "GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
-    return variables
+    return {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 def arguments(shape: dict[str, Any], windows: int, slots: int, engine: dict[str, Any], on_gpu: bool) -> dict[str, Any]:

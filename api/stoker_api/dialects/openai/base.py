@@ -7,6 +7,7 @@ from typing import ClassVar
 from stoker_api.dialects.call import Call, refused
 from stoker_schemas import __version__
 from stoker_schemas.codec import Json, well_formed
+from stoker_schemas.declarations import tokens_cached
 from stoker_schemas.generation import MAX_SEQUENCES
 from stoker_schemas.openai import OpenAiRequest, TextRequest
 from stoker_schemas.requests import JobRequest
@@ -80,4 +81,9 @@ def utf_8(text: str) -> list[int] | None:
 
 def _usage(jobs: list[Json]) -> Json:
     read, written = (sum(job["result"]["usage"][name] for job in jobs) for name in ("prompt_tokens", "output_tokens"))
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    return {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+        "prompt_tokens_details": {"cached_tokens": sum(tokens_cached(job["result"]) for job in jobs)},
+    }

@@ -14,10 +14,13 @@ from stoker_schemas.kinds import KINDS, understood
 from stoker_store.jobs.large_values import LargeValues
 from stoker_store.jobs.rows import JobRow
 from stoker_store.jobs.transitions import statements
-from stoker_store.jobs.transitions.values import Claim, NewJob, Partial, Reason
+from stoker_store.jobs.transitions.values import Cache, Claim, NewJob, Partial, Reason, RecentJob
 from stoker_store.postgres.database import Database
 
-__all__ = ["Claim", "NewJob", "Partial", "Reason", "Transitions"]
+__all__ = ["Cache", "Claim", "NewJob", "Partial", "Reason", "RecentJob", "Transitions"]
+
+# A job that was left to a worker which did not take it is anyone's at this age.
+ROUTING_SECONDS = 0.5
 
 
 class Transitions:
@@ -37,7 +40,9 @@ class Transitions:
         stored = {row.id: row for row in _rows(found)}
         return [stored.get(job.id) for job in jobs]
 
-    async def claim(self, model: str, worker: str, revision: str, count: int, suspects: int = 1) -> list[Claim]:
+    async def claim(
+        self, model: str, worker: str, revision: str, count: int, suspects: int = 1, cache: Cache | None = None
+    ) -> list[Claim]:
         """Take the pool's best `count` jobs, of which at most `suspects` are suspects."""
         found = await self._fetch(
             statements.CLAIM,
@@ -48,8 +53,16 @@ class Transitions:
             suspects=suspects,
             **self._claimable(),
             lease=self._settings.lease_seconds,
+            recent=dumps(cache.recent) if cache else None,
+            reorder=cache.reorder_seconds if cache else 0,
+            routing=ROUTING_SECONDS if cache and cache.leave_to else 0,
         )
-        claims = [Claim(JobRow(*row[:-2]), *row[-2:]) for row in found]
+        claims = []
+        for row in found:
+            if row.id is not None:
+                claims.append(Claim(JobRow(*row[:-3]), *row[-3:]))
+            elif cache and cache.leave_to:
+                cache.leave_to(row.worker)
         return sorted(claims, key=lambda claim: (-claim.row.priority, claim.row.created_at, claim.row.id))
 
     async def renew(self, held: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Reason | None]:

@@ -33,10 +33,12 @@ _END_QUEUED = f"""epoch = epoch + 1, checkpoint = NULL, {_FINISH},
 _PARTIALS = """json_to_recordset(CAST(:partials AS json)) AS sent(
     id text, epoch int, claim text, result text, result_omitted bool, result_seq bigint, stale bool, checkpoint text,
     progress jsonb, warnings jsonb, model_revision text, reason text, error jsonb, details text,
-    prompt_tokens bigint, output_tokens bigint, counted jsonb, uncounted jsonb, share_left float8, cost_spent float8)"""
+    prompt_tokens bigint, output_tokens bigint, counted jsonb, uncounted jsonb, share_left float8, cost_spent float8,
+    first_output_seconds float8)"""
 _STORE_PARTIAL = f"""{_unless_omitted("result", "held.result::json")},
     {_unless_omitted("details", "held.details::json")},
-    stale = held.stale, progress = held.progress, warnings = held.warnings, model_revision = held.model_revision"""
+    stale = held.stale, progress = held.progress, warnings = held.warnings, model_revision = held.model_revision,
+    first_output_seconds = held.first_output_seconds"""
 _HOLDS_EPOCH = "jobs.epoch = sent.epoch AND jobs.status = 'running'"
 # After a restore of Postgres, a new attempt can have the epoch of one that was lost and still runs.
 _FENCE = f"{_HOLDS_EPOCH} AND jobs.attempts -> -1 ->> 'started_at' = sent.claim"
@@ -46,14 +48,16 @@ SUBMIT = text(f"""
         SELECT * FROM json_to_recordset(CAST(:jobs AS json)) AS sent(
             id text, tenant text, kind text, model text, input text, needs text[], metadata text, priority int,
             group_name text, retry_of text, idempotency_key text, fingerprint text, deadline_seconds float8,
-            files text[], cost float8, webhook jsonb, traceparent text, batch_id text)
+            files text[], cost float8, webhook jsonb, traceparent text, batch_id text,
+            prefix_hashes bigint[], reorder_seconds float8)
     ), stored AS (
         INSERT INTO jobs (id, tenant, kind, model, input, needs, metadata, priority, group_name, retry_of,
                           idempotency_key, fingerprint, cost, cost_left, webhook, traceparent, batch_id,
-                          created_at, deadline_at)
+                          created_at, deadline_at, prefix_hashes, cohort)
         SELECT id, tenant, kind, model, input::json, needs, metadata::json, priority, group_name, retry_of,
                idempotency_key, fingerprint, cost, cost, webhook, traceparent, batch_id,
-               now(), {_after("deadline_seconds")}
+               now(), {_after("deadline_seconds")},
+               prefix_hashes, CASE WHEN prefix_hashes IS NOT NULL THEN cohort_of(batch_id, now(), reorder_seconds) END
         FROM sent ORDER BY tenant, idempotency_key, id
         ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
         RETURNING {COLUMNS}
@@ -66,15 +70,16 @@ SUBMIT = text(f"""
 
 _SECONDS_LEFT = "extract(epoch FROM deadline_at - now())::float8 AS seconds_left"
 _CONFIG_VERSION = "(SELECT version FROM config_changes) AS config_version"
-# A function of migration 7, since it takes several steps to lock no job but those that it takes.
+# A function of migration 10, since it takes several steps to lock no job but those that it takes.
 CLAIM = text(f"""
     WITH claimed AS (
-        SELECT {COLUMNS} FROM claim_jobs(
+        SELECT {COLUMNS}, prefix_hashes FROM claim_jobs(
             :model, :worker, :revision, CASE WHEN {order.PAUSED} THEN 0 ELSE CAST(:count AS int) END,
-            CAST(:suspects AS int), CAST(:understood AS text[]), CAST(:max_running AS jsonb), CAST(:lease AS float8)
+            CAST(:suspects AS int), CAST(:understood AS text[]), CAST(:max_running AS jsonb), CAST(:lease AS float8),
+            CAST(:recent AS json), CAST(:reorder AS float8), CAST(:routing AS float8)
         ) AS jobs
     )
-    {without_large_values("claimed", _SECONDS_LEFT, _CONFIG_VERSION)}
+    {without_large_values("claimed", _SECONDS_LEFT, _CONFIG_VERSION, "prefix_hashes")}
 """)
 
 RENEW = text(f"""

@@ -1,6 +1,6 @@
 """What goes into a transition, and what comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Reason(StrEnum):
 
 @dataclass(slots=True)
 class NewJob:
-    """`model`, `input`, `needs`, `files` and `cost` are filled in once the request has passed its checks."""
+    """What depends on its model or its input is filled in once the request has passed its checks."""
 
     id: str
     tenant: str
@@ -48,6 +48,8 @@ class NewJob:
     webhook: Json | None = None
     traceparent: str | None = None
     batch_id: str | None = None
+    prefix_hashes: Sequence[int] | None = None
+    reorder_seconds: float = 0
 
     @property
     def size(self) -> int:
@@ -80,6 +82,7 @@ class Partial:
     """What this attempt adds to that."""
     share_left: float = 1
     cost_spent: float = 0
+    first_output_seconds: float | None = None
     result_omitted: bool = False
     """The stored result, checkpoint and details stay as they are."""
 
@@ -113,6 +116,7 @@ class Partial:
             uncounted={unit: total - before.get(unit, 0) for unit, total in grown.items()} or None,
             share_left=_share_left(row.progress, reason),
             cost_spent=kind.cost_spent(result, progress) if kind else 0,
+            first_output_seconds=row.first_output_seconds,
             result_omitted=row.result_omitted,
         )
 
@@ -126,6 +130,23 @@ class Claim(NamedTuple):
     seconds_left: float | None
     config_version: str
     """A worker that knows another may not have what the job was accepted for."""
+    prefix_hashes: Sequence[int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RecentJob:
+    tenant: str
+    hashes: Sequence[int]
+
+
+class Cache(NamedTuple):
+    """What a claim needs to know to make use of the workers' prefix caches."""
+
+    recent: Sequence[RecentJob]
+    """The claimer's jobs whose prompts it probably still holds, the newest first."""
+    reorder_seconds: float
+    leave_to: Callable[[str], None] | None = None
+    """Tells another worker of a job that was left to it. Without it, none is left."""
 
 
 def _encoded(value: Json | None) -> str | None:
