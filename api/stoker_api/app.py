@@ -28,6 +28,7 @@ from stoker_api.routes import (
     tgi,
     tokenize,
     transcripts,
+    workflows,
 )
 from stoker_api.state import AppState
 from stoker_schemas import __version__
@@ -78,6 +79,7 @@ def create_app(settings: Settings) -> FastAPI:
         control,
         kinds,
         batches,
+        workflows,
         openai,
         tgi,
         console,

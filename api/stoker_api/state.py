@@ -15,6 +15,7 @@ from stoker_api.dialects.response import DialectResponse, ResponseFactory
 from stoker_api.dialects.retries import Retries
 from stoker_api.http.memory import MemoryBudget
 from stoker_api.jobs.admission import Admission
+from stoker_api.jobs.prepare import Preparer
 from stoker_api.jobs.queue_position import QueuePositions
 from stoker_api.jobs.service import JobService
 from stoker_api.jobs.submit import Submitter
@@ -31,8 +32,14 @@ from stoker_api.streaming.long_poll import LongPoll
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_api.streaming.status_feed import StatusFeed
 from stoker_api.streaming.websocket import SessionFactory, SocketSession
+from stoker_api.workflows.accept import Acceptor
+from stoker_api.workflows.advance import Services
+from stoker_api.workflows.release import Releaser
+from stoker_api.workflows.scheduler import WorkflowScheduler
+from stoker_api.workflows.service import WorkflowService
 from stoker_schemas.config import Settings
 from stoker_store.redis.throttle import Throttle
+from stoker_store.replicas import Survey
 from stoker_store.runtime.loops import Tasks, every
 from stoker_store.store import Store
 
@@ -94,6 +101,18 @@ class AppState:
             limits=settings.limits,
         )
 
+        preparer = Preparer(store, settings, self.catalogs)
+        self._workflow_scheduler = scheduler = WorkflowScheduler(
+            Services(store=store, jobs=self.jobs, submitter=self._submitter, memory=self.memory, settings=settings),
+            Releaser(
+                store=store, settings=settings, jobs=self.jobs, preparer=preparer, memory=self.memory, tasks=self._tasks
+            ),
+        )
+        self._submitter.on_waiting = scheduler.wake
+        self.workflows = WorkflowService(
+            store.workflows, Acceptor(store, settings, preparer), self._hub, scheduler.wake
+        )
+
         self._lookups = Lookups(store.files.blobs, self.fleet_view)
         self._retries = Retries(
             parked=store.parked_calls, jobs=self.jobs, grace_seconds=settings.retry_grace_seconds, tasks=self._tasks
@@ -135,7 +154,15 @@ class AppState:
         self._tasks.start(every(tick, self.health.log_changes))
         batch_scheduler = self._batch_scheduler()
         self._tasks.start(batch_scheduler.run())
-        self._keeper.start(on_batches_due=batch_scheduler.wake)
+        self._tasks.start(self._workflow_scheduler.run())
+
+        def wake_schedulers(survey: Survey) -> None:
+            if survey.batches_due:
+                batch_scheduler.wake()
+            if survey.waits_due:
+                self._workflow_scheduler.wake()
+
+        self._keeper.start(on_due=wake_schedulers)
 
     def close_streams(self) -> None:
         self._hub.close()

@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from bench.chaos import workflows
 from bench.chaos.faults import Faults
 from bench.common import deployment
 from stoker import Stoker, StokerError
@@ -20,6 +21,8 @@ CLIENTS, SLOTS, CANCELLED_SHARE = 64, 16, 0.1
 # One job in this many has an input of 1 MB, and another a result of 0.6 MB.
 LARGE_EVERY = 250
 LARGE_INPUT, LARGE_TOKEN, LARGE_TOKENS = "i" * 1_000_000, "r" * 30_000, 20
+# For this many jobs, there is also a workflow.
+WORKFLOW_EVERY = 50
 # How long jobs get to end after the last fault.
 PATIENCE_SECONDS = 90
 
@@ -45,12 +48,15 @@ class Seen:
     end: dict | None = None
     in_order: bool = True
     rewinds: int = 0
+    has_workflow: bool = False
+    workflow_id: str | None = None
 
 
 @dataclass
 class Report:
     seconds: float
     faults: Counter
+    workflows: int = 0
     statuses: Counter = field(default_factory=Counter)
     attempts: Counter = field(default_factory=Counter)
     violations: Counter = field(default_factory=Counter)
@@ -60,6 +66,7 @@ class Report:
         return "\n".join(
             [
                 f"{self.statuses.total():,} jobs in {self.seconds:.0f} s: {dict(self.statuses)}",
+                f"{self.workflows:,} workflows of {workflows.JOBS} jobs beside them",
                 f"{self.faults.total()} faults: {dict(sorted(self.faults.items()))}",
                 f"Attempts ended as: {dict(self.attempts)}",
                 *(f"{count} {name}" for name, count in self.violations.items()),
@@ -119,7 +126,7 @@ def _plan(rng, number):
         return Seen(tokens=40, padding=LARGE_INPUT)
     if number % LARGE_EVERY == LARGE_EVERY // 2:
         return Seen(tokens=LARGE_TOKENS, large_result=True)
-    return Seen(tokens=rng.choice([1, 5, 10, 20, 40, 150]))
+    return Seen(tokens=rng.choice([1, 5, 10, 20, 40, 150]), has_workflow=number % WORKFLOW_EVERY == 1)
 
 
 def _input(seen):
@@ -139,6 +146,8 @@ def _has_each_token_once(seen, job):
 
 
 def _follow(client, seen, cancel_at):
+    if seen.has_workflow:
+        seen.workflow_id = client.submit_workflow(workflows.steps()).id
     seen.id, events = client.submit("generation", _input(seen)).id, []
     for event in client.stream(seen.id):
         events.append(event)
@@ -146,6 +155,8 @@ def _follow(client, seen, cancel_at):
             client.cancel(seen.id, wait=0)
     seen.before_the_end, seen.end, seen.rewinds = folded(events[:-1]), events[-1].data, rewinds(events)
     seen.in_order = [event.seq for event in events] == sorted({event.seq for event in events})
+    if seen.has_workflow:
+        client.wait_workflow(seen.workflow_id)
 
 
 def _await_all(following):
@@ -161,7 +172,11 @@ def _await_all(following):
 def _check(cluster, seen, report):
     stored = {job.id: job for job in cluster.client.jobs()}
     endings = Counter(job_id for (job_id,) in cluster.sql("SELECT id FROM endings"))
-    report.violations["submits that were never accepted, or made two jobs"] = abs(len(stored) - len(seen))
+    for workflow_id in filter(None, (one.workflow_id for one in seen)):
+        report.workflows += 1
+        report.violations.update(workflows.violations_of(cluster.client.workflow(workflow_id), stored, endings))
+    expected = len(seen) + workflows.JOBS * sum(one.has_workflow for one in seen)
+    report.violations["submits that were never accepted, or made two jobs"] = abs(len(stored) - expected)
     for one in seen:
         report.violations["lost"] += one.id is not None and one.id not in stored
         if not (job := stored.get(one.id)):

@@ -23,6 +23,9 @@ _REASONS = {
     "model_removed": "the model has been removed from the config",
     "paused": "the pool is paused",
     "waiting_for_memory": "other models hold the memory that this one needs",
+    "waiting_for_time": "its start time has not come",
+    "waiting_for_parent": "it waits for another job",
+    "waiting_for_file": "its file is being fetched",
     "tenant_limit": "your tenant runs as many jobs as it may",
 }
 
@@ -81,7 +84,8 @@ def _showing_queue_place(client: Stoker, job: Job) -> Iterator[Callable[[], None
         while not over.wait(1):
             with contextlib.suppress(StokerError):
                 if (place := client.get(job).queue) and not over.is_set():
-                    text = f"Queued at position {place.position}: {_REASONS.get(place.reason, place.reason)}"
+                    text = f"Queued at position {place.position}" if place.position else "Waiting"
+                    text += f": {_REASONS.get(place.reason, place.reason)}"
                     text += f", about {place.eta_seconds:.0f} s to go" if place.eta_seconds else ""
                     if notes.is_terminal:
                         line.update(text)

@@ -23,6 +23,7 @@ from stoker_cli.commands import (
     servers,
     tenants,
     transcribe,
+    workflow,
 )
 from stoker_cli.commands import run as run_command
 from stoker_cli.terminal import plain
@@ -32,7 +33,7 @@ from stoker_schemas.errors import Failure
 app = App(no_args_is_help=True, pretty_exceptions_enable=False)
 for module in (servers, install, backup, doctor):
     app.add_typer(module.app)
-for module in (generate, beam, transcribe, image, embed, run_command, batch, jobs, fleet):
+for module in (generate, beam, transcribe, image, embed, run_command, batch, workflow, jobs, fleet):
     app.add_typer(module.app)
 app.add_typer(keys.app, name="keys", rich_help_panel="Serve")
 app.add_typer(models.app, name="models", rich_help_panel="Fleet")

@@ -1,19 +1,27 @@
 """Flags that several commands share."""
 
+import contextlib
 import json
 import os
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
 from stoker import Job, Stoker
+from stoker.uploads import replacing
 from stoker_cli.app import Flags
 from stoker_cli.following import deliver
 from stoker_cli.stack.folder import DataFolder
 from stoker_cli.views.base import View
+
+DASH = Path("-")
+"""Stdin or stdout, in place of a file."""
 
 Url = Annotated[
     str | None, typer.Option(envvar="STOKER_URL", help="The API, or several with commas.", show_default=False)
@@ -25,6 +33,14 @@ ModelName = Annotated[str | None, typer.Option("--model", "-m", help="A configur
 Priority = Annotated[int | None, typer.Option(help="-10 to 10. Higher runs first.")]
 GroupName = Annotated[str | None, typer.Option("--group", help="Your name for a set of jobs.")]
 Deadline = Annotated[float | None, typer.Option(metavar="SECONDS", help="Expire the job after this long.")]
+StartAt = Annotated[
+    datetime | None,
+    typer.Option(
+        parser=datetime.fromisoformat, metavar="TIME", help="Wait until then, such as 2030-01-31T22:00, local time."
+    ),
+]
+After = Annotated[list[str] | None, typer.Option(metavar="JOB", help="Wait for this job to succeed. Repeatable.")]
+Retention = Annotated[float | None, typer.Option(metavar="SECONDS", help="Keep it for only this long after its end.")]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Any other input option. The value is JSON, or else text."),
@@ -54,12 +70,18 @@ class Submission(Connection):
     priority: Priority = None
     group: GroupName = None
     deadline: Deadline = None
+    start_at: StartAt = None
+    after: After = None
+    retention: Retention = None
     detach: Detach = False
     as_json: AsJson = False
 
     def submit(self, kind: str, input: dict[str, Any], model: str | None) -> Job:
+        options: Any = {"priority": self.priority, "group": self.group, "deadline_seconds": self.deadline}
+        options |= {"start_at": self.start_at, "after": self.after, "retention_seconds": self.retention}
+        # A server of an earlier release refuses even a null for an option that it lacks.
         return self.client.submit(
-            kind, input, model=model, priority=self.priority, group=self.group, deadline_seconds=self.deadline
+            kind, input, model=model, **{name: one for name, one in options.items() if one is not None}
         )
 
     def deliver(self, job: Job, view: View | None = None) -> Job:
@@ -80,11 +102,24 @@ class KindSubmission(Submission):
 
 def writable(output: Path, source: Path) -> Path:
     """Checked before the work starts, so that no result is left with nowhere to go."""
+    if output == DASH:
+        return output
     if not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
         raise typer.BadParameter(f"{output.parent} is not a folder that you can write to.", param_hint="--output")
-    if output.exists() and output.samefile(source):
+    if output.exists() and source.exists() and output.samefile(source):
         raise typer.BadParameter("That is the input itself.", param_hint="--output")
     return output
+
+
+@contextlib.contextmanager
+def writing(output: Path) -> Iterator[IO[bytes]]:
+    """A file is replaced only once all of it has been written."""
+    if output == DASH:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    else:
+        with replacing(output) as target:
+            yield target
 
 
 def job_input(settings: list[str] | None, **flags: Any) -> dict[str, Any]:

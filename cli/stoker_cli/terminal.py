@@ -10,6 +10,7 @@ from rich.table import Column, Table
 
 from stoker_schemas.codec import well_formed
 
+STATUS_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "cancelled": "yellow", "expired": "yellow"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # In a pipe, each row of a table stays on one line.

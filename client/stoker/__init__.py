@@ -3,6 +3,7 @@
 import typing
 
 from stoker.errors import ApiError, StokerError, Unreachable, WaitTimeout
+from stoker.steps import Steps, item, join, result_of
 from stoker_schemas import __version__
 from stoker_schemas.access import Tenant
 from stoker_schemas.batches import Batch
@@ -10,6 +11,7 @@ from stoker_schemas.events import Event
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, Pool, Worker
 from stoker_schemas.jobs import Group, Job, Status
+from stoker_schemas.workflows import Workflow
 
 if typing.TYPE_CHECKING:
     # The same classes, with a signature of `submit` and `run` for each kind.
@@ -29,11 +31,16 @@ __all__ = [
     "Model",
     "Pool",
     "Status",
+    "Steps",
     "Stoker",
     "StokerError",
     "Tenant",
     "Unreachable",
     "WaitTimeout",
     "Worker",
+    "Workflow",
     "__version__",
+    "item",
+    "join",
+    "result_of",
 ]

@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import httpx
@@ -21,10 +21,12 @@ from stoker.calls import (
     Order,
     SubmitOptions,
     T,
+    WorkflowOptions,
+    WorkflowRef,
 )
 from stoker.errors import WaitTimeout
 from stoker.retrying import RETRYABLE, Replicas, Tries, check
-from stoker.sse import EventReader
+from stoker.sse import AnyEvent, EventReader
 from stoker.uploads import OnProgress, Source, Upload, replacing, with_file_ids
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, Tenant
 from stoker_schemas.batches import Batch
@@ -34,6 +36,7 @@ from stoker_schemas.fleet import Model, Pool, Worker
 from stoker_schemas.jobs import Group, Job, ResultT
 from stoker_schemas.tokenize import Tokenized
 from stoker_schemas.transcripts import TranscriptFormat
+from stoker_schemas.workflows import Workflow, WorkflowEvent
 
 
 class AsyncStoker:
@@ -66,11 +69,15 @@ class AsyncStoker:
 
     async def submit(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
         """Store a job, and return at once. Each `Path` in the input is uploaded, and becomes the file's id."""
-        return await self._send(calls.submit(kind, await self._uploaded(input), **options))
+        return await self._send(
+            calls.submit(kind, await self._uploaded(input, options.get("idempotency_key")), **options)
+        )
 
     async def run(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job, and return it when it has ended."""
-        call = calls.submit(kind, await self._uploaded(input), wait=LONG_POLL_SECONDS, **options)
+        call = calls.submit(
+            kind, await self._uploaded(input, options.get("idempotency_key")), wait=LONG_POLL_SECONDS, **options
+        )
         return await self.wait(await self._send(call))
 
     async def get(self, job: Job[ResultT] | str) -> Job[ResultT]:
@@ -89,24 +96,8 @@ class AsyncStoker:
 
     async def stream(self, job: JobRef, after: int = 0, retry_seconds: float | None = None) -> AsyncIterator[Event]:
         """The job's events up to the terminal one, each exactly once, through any number of reconnects."""
-        reader = EventReader(job, after)
-        tries = Tries(self._replicas, retry_seconds)
-        while True:
-            try:
-                async with self._http.stream(**reader.request(tries.url)) as response:
-                    if response.status_code != httpx.codes.OK:
-                        await response.aread()
-                        check(response)
-                        return
-                    async for chunk in response.aiter_bytes():
-                        tries.succeeded()
-                        for event in reader.feed(chunk):
-                            yield event
-                raise httpx.ReadError("the stream ended early")
-            except RETRYABLE as error:
-                if reader.finished:
-                    return
-                await asyncio.sleep(tries.pause_after(error))
+        async for event in self._events(EventReader(calls.job_path(job), Event, after), retry_seconds):
+            yield event
 
     async def cancel(self, job: Job[ResultT] | str, wait: float = 10) -> Job[ResultT]:
         """Stop a job, and give it up to `wait` seconds to end with what it has made."""
@@ -177,16 +168,24 @@ class AsyncStoker:
         return await self._send(calls.delete_file(file))
 
     async def create_batch(
-        self, file: FileRef, metadata: dict[str, str] | None = None, idempotency_key: str | None = None
+        self,
+        file: FileRef,
+        metadata: dict[str, str] | None = None,
+        idempotency_key: str | None = None,
+        webhook: dict[str, str] | None = None,
     ) -> Batch:
         """Run each line of an uploaded JSONL file as a job."""
-        return await self._send(calls.create_batch(file, metadata, idempotency_key))
+        return await self._send(calls.create_batch(file, metadata, idempotency_key, webhook))
 
     async def batch(self, batch: BatchRef) -> Batch:
         return await self._send(calls.batch(batch))
 
     async def cancel_batch(self, batch: BatchRef) -> Batch:
         return await self._send(calls.cancel_batch(batch))
+
+    async def retry_batch(self, batch: BatchRef, idempotency_key: str | None = None) -> Batch:
+        """A new batch of the lines that did not succeed."""
+        return await self._send(calls.retry_batch(batch, idempotency_key))
 
     async def batches(self) -> AsyncIterator[Batch]:
         """Newest first, fetched a page at a time."""
@@ -195,6 +194,52 @@ class AsyncStoker:
             page = await self._send(calls.batch_page(after))
             for batch in page.data:
                 yield batch
+            if not page.has_more:
+                return
+            after = page.data[-1].id
+
+    async def submit_workflow(self, steps: Mapping[str, Any], **options: Unpack[WorkflowOptions]) -> Workflow:
+        """Store a workflow, and return at once. `steps` is `Steps`, or their JSON. Each `Path` in them is uploaded."""
+        uploaded = calls.options_of(await self._uploaded(steps, options.get("idempotency_key")))
+        return await self._send(calls.submit_workflow(uploaded, **options))
+
+    async def run_workflow(self, steps: Mapping[str, Any], **options: Unpack[WorkflowOptions]) -> Workflow:
+        return await self.wait_workflow(await self.submit_workflow(steps, **options))
+
+    async def workflow(self, workflow: WorkflowRef) -> Workflow:
+        return await self._send(calls.workflow(workflow))
+
+    async def wait_workflow(self, workflow: WorkflowRef) -> Workflow:
+        """The workflow once it has ended, however that was."""
+        while not (isinstance(workflow, Workflow) and workflow.ended):
+            workflow = await self._send(calls.workflow(workflow, wait=LONG_POLL_SECONDS))
+        return workflow
+
+    async def stream_workflow(
+        self, workflow: WorkflowRef, retry_seconds: float | None = None
+    ) -> AsyncIterator[WorkflowEvent]:
+        """Its state now, and after each change, up to its end."""
+        async for event in self._events(EventReader(calls.workflow_path(workflow), WorkflowEvent), retry_seconds):
+            yield event
+
+    async def cancel_workflow(self, workflow: WorkflowRef) -> Workflow:
+        return await self._send(calls.cancel_workflow(workflow))
+
+    async def retry_workflow(self, workflow: WorkflowRef, idempotency_key: str | None = None) -> Workflow:
+        """A new workflow that runs only what did not succeed in this one."""
+        return await self._send(calls.retry_workflow(workflow, idempotency_key))
+
+    async def delete_workflow(self, workflow: WorkflowRef) -> None:
+        """Erase one that has ended, and soon after, its jobs."""
+        return await self._send(calls.delete_workflow(workflow))
+
+    async def workflows(self) -> AsyncIterator[Workflow]:
+        """Newest first, without the ids of their jobs."""
+        after = None
+        while True:
+            page = await self._send(calls.workflow_page(after))
+            for workflow in page.data:
+                yield workflow
             if not page.has_more:
                 return
             after = page.data[-1].id
@@ -270,14 +315,34 @@ class AsyncStoker:
     async def usage(self, days: int = 30, all_tenants: bool = False) -> list[DayOfUsage]:
         return await self._send(calls.usage(days, all_tenants))
 
-    async def _uploaded(self, input: Input) -> Input:
+    async def _uploaded(self, input: Input, key: str | None) -> Input:
         options = calls.options_of(input)
         file_ids = {}
         for path in calls.local_files(options).values():
             if path not in file_ids:
-                file = await self.upload(path)
+                with Upload(path, None, None) as content:
+                    file = await self._send(calls.upload(content, "user_data", key))
                 file_ids[path] = file.id
         return with_file_ids(options, file_ids) if file_ids else options
+
+    async def _events(self, reader: EventReader[AnyEvent], retry_seconds: float | None) -> AsyncIterator[AnyEvent]:
+        tries = Tries(self._replicas, retry_seconds)
+        while True:
+            try:
+                async with self._http.stream(**reader.request(tries.url)) as response:
+                    if response.status_code != httpx.codes.OK:
+                        await response.aread()
+                        check(response)
+                        return
+                    async for chunk in response.aiter_bytes():
+                        tries.succeeded()
+                        for event in reader.feed(chunk):
+                            yield event
+                raise httpx.ReadError("the stream ended early")
+            except RETRYABLE as error:
+                if reader.finished:
+                    return
+                await asyncio.sleep(tries.pause_after(error))
 
     async def _send(self, call: Call[T], retry_seconds: float | None = None) -> T:
         tries = Tries(self._replicas, retry_seconds)

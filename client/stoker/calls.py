@@ -1,14 +1,17 @@
 """Each request of the API as a value, for the sync and the async client to send."""
 
+import hashlib
 import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 from stoker.errors import ApiError
+from stoker.steps import JobOptions, as_json
 from stoker.uploads import Upload, paths_in
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, Tenant, TenantList, UsageList
 from stoker_schemas.batches import Batch, BatchPage
@@ -19,6 +22,7 @@ from stoker_schemas.inputs import JobInput
 from stoker_schemas.jobs import Cancelled, Group, Job, JobPage, StatusName
 from stoker_schemas.tokenize import Tokenized
 from stoker_schemas.transcripts import TranscriptFormat
+from stoker_schemas.workflows import Workflow, WorkflowPage
 
 
 class Output(Protocol):
@@ -30,6 +34,7 @@ class Output(Protocol):
 T = TypeVar("T")
 JobRef = Job | str
 BatchRef = Batch | str
+WorkflowRef = Workflow | str
 FileRef = File | Output | str
 Input = Mapping[str, Any] | JobInput
 Order = Literal["newest", "finished"]
@@ -42,16 +47,18 @@ _STORING_SECONDS = 60
 _CANCELLING_SECONDS = 3600
 
 
-class SubmitOptions(TypedDict, total=False):
-    model: str | None
-    priority: int | None
-    deadline_seconds: float | None
-    group: str | None
+class SubmitOptions(JobOptions, total=False):
+    retention_seconds: float | None
+    idempotency_key: str | None
+    """Drawn for you if absent. Give your own to stay safe across restarts of your program."""
+
+
+class WorkflowOptions(TypedDict, total=False):
+    start_at: datetime | str | None
+    retention_seconds: float | None
     metadata: dict[str, Any] | None
     webhook: dict[str, str] | None
     idempotency_key: str | None
-    """Drawn for you if absent. Give your own to stay safe across restarts of your program, and then upload any file
-    first and keep its id: a `Path` is a new upload each time."""
 
 
 class Filters(TypedDict, total=False):
@@ -117,6 +124,10 @@ def batch_path(batch: BatchRef) -> str:
     return f"/v1/batches/{quote(batch if isinstance(batch, str) else batch.id, safe='')}"
 
 
+def workflow_path(workflow: WorkflowRef) -> str:
+    return _path("workflows", workflow if isinstance(workflow, str) else workflow.id)
+
+
 def local_files(input: Input) -> dict[str, Path]:
     """The paths that must be uploaded first, by their place in the input."""
     return {place: path for name, value in options_of(input).items() for place, path in paths_in(value, name)}
@@ -128,7 +139,7 @@ def options_of(input: Input) -> dict[str, Any]:
 
 def submit(kind: str, input: Input, wait: float = 0, **options: Unpack[SubmitOptions]) -> Call[Job]:
     headers = _once(options.pop("idempotency_key", None))
-    body = {"kind": kind, "input": options_of(input), **options}
+    body = {"kind": kind, "input": options_of(input), **as_json(dict(options))}
     return Call("POST", "/v1/jobs", Job.model_validate, body, headers=headers, wait=wait)
 
 
@@ -168,10 +179,12 @@ def group(name: str) -> Call[Group]:
     return Call("GET", _path("groups", name), Group.model_validate)
 
 
-def upload(content: Upload, purpose: str) -> Call[File]:
-    """A repeat may leave a second copy, which retention removes."""
+def upload(content: Upload, purpose: str, submit_key: str | None = None) -> Call[File]:
+    """With the key of the submit that it is for, a repeat of that submit gets the same file, if it has not changed."""
+    key = submit_key and hashlib.sha256(submit_key.encode() + content.digest()).hexdigest()
+    form, headers = {"purpose": purpose}, _once(key)
     return Call(
-        "POST", "/v1/files", File.model_validate, upload=content, form={"purpose": purpose}, wait=_STORING_SECONDS
+        "POST", "/v1/files", File.model_validate, upload=content, form=form, headers=headers, wait=_STORING_SECONDS
     )
 
 
@@ -187,8 +200,10 @@ def delete_file(file: FileRef) -> Call[None]:
     return Call("DELETE", file_path(file), lambda _: None)
 
 
-def create_batch(file: FileRef, metadata: dict[str, str] | None, key: str | None) -> Call[Batch]:
-    body = {"input_file_id": file_id(file), "metadata": metadata}
+def create_batch(
+    file: FileRef, metadata: dict[str, str] | None, key: str | None, webhook: dict[str, str] | None = None
+) -> Call[Batch]:
+    body = {"input_file_id": file_id(file), "metadata": metadata} | ({"webhook": webhook} if webhook else {})
     return Call("POST", "/v1/batches", Batch.model_validate, body, headers=_once(key))
 
 
@@ -202,6 +217,36 @@ def cancel_batch(batch: BatchRef) -> Call[Batch]:
 
 def batch_page(after: str | None) -> Call[BatchPage]:
     return Call("GET", "/v1/batches", BatchPage.model_validate, query={"after": after, "limit": 100})
+
+
+def retry_batch(batch: BatchRef, key: str | None) -> Call[Batch]:
+    return Call("POST", f"{batch_path(batch)}/retry", Batch.model_validate, headers=_once(key))
+
+
+def submit_workflow(steps: Mapping[str, Any], **options: Unpack[WorkflowOptions]) -> Call[Workflow]:
+    headers = _once(options.pop("idempotency_key", None))
+    body = {"steps": steps, **as_json(dict(options))}
+    return Call("POST", "/v1/workflows", Workflow.model_validate, body, headers=headers)
+
+
+def workflow(workflow: WorkflowRef, wait: float = 0) -> Call[Workflow]:
+    return Call("GET", workflow_path(workflow), Workflow.model_validate, wait=wait)
+
+
+def cancel_workflow(workflow: WorkflowRef) -> Call[Workflow]:
+    return Call("POST", f"{workflow_path(workflow)}/cancel", Workflow.model_validate)
+
+
+def retry_workflow(workflow: WorkflowRef, key: str | None) -> Call[Workflow]:
+    return Call("POST", f"{workflow_path(workflow)}/retry", Workflow.model_validate, headers=_once(key))
+
+
+def delete_workflow(workflow: WorkflowRef) -> Call[None]:
+    return Call("DELETE", workflow_path(workflow), lambda _: None)
+
+
+def workflow_page(after: str | None) -> Call[WorkflowPage]:
+    return Call("GET", "/v1/workflows", WorkflowPage.model_validate, query={"after": after})
 
 
 def transcript(job: JobRef, format: TranscriptFormat) -> Call[str]:

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import httpx
@@ -20,10 +20,12 @@ from stoker.calls import (
     Order,
     SubmitOptions,
     T,
+    WorkflowOptions,
+    WorkflowRef,
 )
 from stoker.errors import WaitTimeout
 from stoker.retrying import RETRYABLE, Replicas, Tries, check
-from stoker.sse import EventReader
+from stoker.sse import AnyEvent, EventReader
 from stoker.uploads import OnProgress, Source, Upload, replacing, with_file_ids
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, Tenant
 from stoker_schemas.batches import Batch
@@ -33,6 +35,7 @@ from stoker_schemas.fleet import Model, Pool, Worker
 from stoker_schemas.jobs import Group, Job, ResultT
 from stoker_schemas.tokenize import Tokenized
 from stoker_schemas.transcripts import TranscriptFormat
+from stoker_schemas.workflows import Workflow, WorkflowEvent
 
 
 class Stoker:
@@ -65,11 +68,13 @@ class Stoker:
 
     def submit(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
         """Store a job, and return at once. Each `Path` in the input is uploaded, and becomes the file's id."""
-        return self._send(calls.submit(kind, self._uploaded(input), **options))
+        return self._send(calls.submit(kind, self._uploaded(input, options.get("idempotency_key")), **options))
 
     def run(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job, and return it when it has ended."""
-        call = calls.submit(kind, self._uploaded(input), wait=LONG_POLL_SECONDS, **options)
+        call = calls.submit(
+            kind, self._uploaded(input, options.get("idempotency_key")), wait=LONG_POLL_SECONDS, **options
+        )
         return self.wait(self._send(call))
 
     def get(self, job: Job[ResultT] | str) -> Job[ResultT]:
@@ -88,23 +93,7 @@ class Stoker:
 
     def stream(self, job: JobRef, after: int = 0, retry_seconds: float | None = None) -> Iterator[Event]:
         """The job's events up to the terminal one, each exactly once, through any number of reconnects."""
-        reader = EventReader(job, after)
-        tries = Tries(self._replicas, retry_seconds)
-        while True:
-            try:
-                with self._http.stream(**reader.request(tries.url)) as response:
-                    if response.status_code != httpx.codes.OK:
-                        response.read()
-                        check(response)
-                        return
-                    for chunk in response.iter_bytes():
-                        tries.succeeded()
-                        yield from reader.feed(chunk)
-                raise httpx.ReadError("the stream ended early")
-            except RETRYABLE as error:
-                if reader.finished:
-                    return
-                time.sleep(tries.pause_after(error))
+        yield from self._events(EventReader(calls.job_path(job), Event, after), retry_seconds)
 
     def cancel(self, job: Job[ResultT] | str, wait: float = 10) -> Job[ResultT]:
         """Stop a job, and give it up to `wait` seconds to end with what it has made."""
@@ -172,10 +161,14 @@ class Stoker:
         return self._send(calls.delete_file(file))
 
     def create_batch(
-        self, file: FileRef, metadata: dict[str, str] | None = None, idempotency_key: str | None = None
+        self,
+        file: FileRef,
+        metadata: dict[str, str] | None = None,
+        idempotency_key: str | None = None,
+        webhook: dict[str, str] | None = None,
     ) -> Batch:
         """Run each line of an uploaded JSONL file as a job."""
-        return self._send(calls.create_batch(file, metadata, idempotency_key))
+        return self._send(calls.create_batch(file, metadata, idempotency_key, webhook))
 
     def batch(self, batch: BatchRef) -> Batch:
         return self._send(calls.batch(batch))
@@ -183,11 +176,57 @@ class Stoker:
     def cancel_batch(self, batch: BatchRef) -> Batch:
         return self._send(calls.cancel_batch(batch))
 
+    def retry_batch(self, batch: BatchRef, idempotency_key: str | None = None) -> Batch:
+        """A new batch of the lines that did not succeed."""
+        return self._send(calls.retry_batch(batch, idempotency_key))
+
     def batches(self) -> Iterator[Batch]:
         """Newest first, fetched a page at a time."""
         after = None
         while True:
             page = self._send(calls.batch_page(after))
+            yield from page.data
+            if not page.has_more:
+                return
+            after = page.data[-1].id
+
+    def submit_workflow(self, steps: Mapping[str, Any], **options: Unpack[WorkflowOptions]) -> Workflow:
+        """Store a workflow, and return at once. `steps` is `Steps`, or their JSON. Each `Path` in them is uploaded."""
+        uploaded = calls.options_of(self._uploaded(steps, options.get("idempotency_key")))
+        return self._send(calls.submit_workflow(uploaded, **options))
+
+    def run_workflow(self, steps: Mapping[str, Any], **options: Unpack[WorkflowOptions]) -> Workflow:
+        return self.wait_workflow(self.submit_workflow(steps, **options))
+
+    def workflow(self, workflow: WorkflowRef) -> Workflow:
+        return self._send(calls.workflow(workflow))
+
+    def wait_workflow(self, workflow: WorkflowRef) -> Workflow:
+        """The workflow once it has ended, however that was."""
+        while not (isinstance(workflow, Workflow) and workflow.ended):
+            workflow = self._send(calls.workflow(workflow, wait=LONG_POLL_SECONDS))
+        return workflow
+
+    def stream_workflow(self, workflow: WorkflowRef, retry_seconds: float | None = None) -> Iterator[WorkflowEvent]:
+        """Its state now, and after each change, up to its end."""
+        yield from self._events(EventReader(calls.workflow_path(workflow), WorkflowEvent), retry_seconds)
+
+    def cancel_workflow(self, workflow: WorkflowRef) -> Workflow:
+        return self._send(calls.cancel_workflow(workflow))
+
+    def retry_workflow(self, workflow: WorkflowRef, idempotency_key: str | None = None) -> Workflow:
+        """A new workflow that runs only what did not succeed in this one."""
+        return self._send(calls.retry_workflow(workflow, idempotency_key))
+
+    def delete_workflow(self, workflow: WorkflowRef) -> None:
+        """Erase one that has ended, and soon after, its jobs."""
+        return self._send(calls.delete_workflow(workflow))
+
+    def workflows(self) -> Iterator[Workflow]:
+        """Newest first, without the ids of their jobs."""
+        after = None
+        while True:
+            page = self._send(calls.workflow_page(after))
             yield from page.data
             if not page.has_more:
                 return
@@ -264,14 +303,33 @@ class Stoker:
     def usage(self, days: int = 30, all_tenants: bool = False) -> list[DayOfUsage]:
         return self._send(calls.usage(days, all_tenants))
 
-    def _uploaded(self, input: Input) -> Input:
+    def _uploaded(self, input: Input, key: str | None) -> Input:
         options = calls.options_of(input)
         file_ids = {}
         for path in calls.local_files(options).values():
             if path not in file_ids:
-                file = self.upload(path)
+                with Upload(path, None, None) as content:
+                    file = self._send(calls.upload(content, "user_data", key))
                 file_ids[path] = file.id
         return with_file_ids(options, file_ids) if file_ids else options
+
+    def _events(self, reader: EventReader[AnyEvent], retry_seconds: float | None) -> Iterator[AnyEvent]:
+        tries = Tries(self._replicas, retry_seconds)
+        while True:
+            try:
+                with self._http.stream(**reader.request(tries.url)) as response:
+                    if response.status_code != httpx.codes.OK:
+                        response.read()
+                        check(response)
+                        return
+                    for chunk in response.iter_bytes():
+                        tries.succeeded()
+                        yield from reader.feed(chunk)
+                raise httpx.ReadError("the stream ended early")
+            except RETRYABLE as error:
+                if reader.finished:
+                    return
+                time.sleep(tries.pause_after(error))
 
     def _send(self, call: Call[T], retry_seconds: float | None = None) -> T:
         tries = Tries(self._replicas, retry_seconds)

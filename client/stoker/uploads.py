@@ -1,6 +1,7 @@
 """Files on their way to and from the API."""
 
 import contextlib
+import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +31,10 @@ class Upload(io.BufferedReader):
         super().__init__(raw)
         name = filename or ("upload" if isinstance(source, bytes) else Path(source).name)
         self.filename = name.encode(errors="replace").decode()
+
+    def digest(self) -> bytes:
+        self.seek(0)
+        return hashlib.file_digest(self, "sha256").digest()
 
     def read(self, size: int | None = -1, /) -> bytes:
         chunk = super().read(size)

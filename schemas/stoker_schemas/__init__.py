@@ -1,7 +1,8 @@
 """What Stoker's processes and clients agree on. The package is flat, so that its import paths never change.
 
 Foundations      base, codec, docstrings, errors
-Jobs             jobs, requests, events, batches, files
+Jobs             jobs, requests, events, batches, files, addresses
+Workflows        workflows, references, unresolved
 Declaring kinds  declarations, inputs, progress, outputs, facts, gen_ai, vocabulary, implied_needs;
                  `kinds` collects them
 Text kinds       generation, beam, text, deltas, prompts, tools, structured, json_schemas, tokenize,

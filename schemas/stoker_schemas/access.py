@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from stoker_schemas.addresses import Prefix
 from stoker_schemas.base import Answer, Closed, Label, Request, refuse
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -41,6 +42,9 @@ class TenantConfig(Closed):
     one job, subscriptions on sockets and downloads by signed URL, each at ten times this rate."""
     models: list[Name] | None = None
     """The models that it may see and use. The default is all."""
+    input_prefixes: list[Prefix] = Field([], max_length=64)
+    """[Addresses](files.md#inputs-by-address) that its jobs may give in place of a file id, such as
+    `s3://recordings/lab/` or `https://files.example.com/`."""
     webhook_secret: str | None = Field(None, repr=False)
     """Signs its webhooks: `whsec_` and then the output of `openssl rand -base64 24`."""
     old_webhook_secrets: list[str] = Field([], max_length=4, repr=False)
@@ -80,6 +84,7 @@ class Tenant(Answer):
     max_sockets: int | None = None
     requests_per_second: float | None = None
     models: list[str] | None = None
+    input_prefixes: list[str] = []
     has_webhook_secret: bool
     changed: list[str]
     """The settings that were changed at run time, and so no longer follow the config file."""

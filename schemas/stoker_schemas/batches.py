@@ -5,9 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from stoker_schemas.base import Answer, Label, Request
+from stoker_schemas.jobs import Delivery, TotalUsage
+from stoker_schemas.requests import Webhook
 
 MAX_LINES = 50_000
 PRIORITY = -5
+IS_AN_ARRAY = "The file is a JSON array. Put one object on each line, as `jq -c '.[]'` does."
 
 Endpoint = Literal["/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/images/generations", "/v1/jobs"]
 
@@ -20,6 +23,8 @@ class BatchRequest(Request):
     completion_window: Label = "24h"
     """It comes back with the batch, and expires nothing."""
     metadata: dict[Label, Annotated[str, Field(max_length=512)]] = Field({}, max_length=16)
+    webhook: Webhook | None = None
+    """`{"url": ...}`, which is sent the batch once it has ended."""
 
 
 class BatchLine(Request):
@@ -50,6 +55,12 @@ class RequestCounts(Answer):
     """Lines that were refused, and jobs that ended without succeeding."""
 
 
+class BatchUsage(TotalUsage):
+    input_tokens: int = 0
+    """OpenAI's name for `prompt_tokens`."""
+    total_tokens: int = 0
+
+
 class Batch(Answer):
     id: str
     """Also the `group` of its jobs, unless a line names another."""
@@ -64,6 +75,13 @@ class Batch(Answer):
     error_file_id: str | None = None
     errors: LineErrors | None = None
     """Why the batch failed, and the first 100 lines that were refused."""
+    usage: BatchUsage = BatchUsage()
+    """Of its jobs that have ended."""
+    warnings: dict[str, int] = {}
+    """How many times those jobs had each warning, by its code."""
+    retry_of: str | None = None
+    """The batch whose failed lines it runs. It counts, and has results for, only those."""
+    webhook: Delivery | None = None
     metadata: dict[str, str]
     created_at: int
     in_progress_at: int | None = None

@@ -26,7 +26,9 @@ class Limits(Closed):
     max_stall_seconds: float = Field(60, gt=0)
     """How long a client may send nothing of a request that it began, or read nothing of what waits for it."""
     max_upload_bytes: int = Field(4 * 2**30, ge=1024)
-    """The size of an uploaded file."""
+    """The size of a file that is uploaded, or fetched by its address."""
+    max_fetch_seconds: float = Field(900, gt=0)
+    """How long fetching one file may take."""
     max_page_bytes: int = Field(8 * 2**20, ge=1024)
     """A page of jobs ends early, with `has_more`, at the job that takes it past this size."""
     max_queued: int = Field(2_000_000, ge=1)
@@ -75,6 +77,8 @@ class Settings(Closed):
     """Web pages that may call the API, such as `https://app.example.com`. `*` counts only once keys exist."""
     webhook_networks: list[IPvAnyNetwork] = []
     """Private networks that webhooks may be sent to, such as `10.2.0.0/16`."""
+    input_networks: list[IPvAnyNetwork] = []
+    """Private networks that files may be fetched from, within a tenant's `input_prefixes`."""
     webhook_retry_seconds: list[Annotated[float, Field(ge=0)]] = [5, 60, 300, 1800, 7200, 18_000, 36_000, 36_000]
     """The pauses between the tries of a webhook."""
     health_host: str = "127.0.0.1"

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, PrivateAttr, model_validator
@@ -31,6 +32,7 @@ class CustomInput(JobInput):
 
     _files: dict[str, str] | None = PrivateAttr(None)
     """None until `check` has seen the schema."""
+    _places: dict[str, Sequence[str | int]] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -63,16 +65,23 @@ class CustomInput(JobInput):
             for number, (place, file_id) in enumerate(files.items()):
                 # A long name is cut, and may then equal another.
                 name = dotted(place)
-                self._files[f"{name} ({number})" if name in self._files else name] = file_id
+                name = f"{name} ({number})" if name in self._files else name
+                self._files[name], self._places[name] = file_id, place
 
     def files(self) -> dict[str, str]:
         return self._files or {}
 
+    def place_of_file(self, option: str) -> Sequence[str | int]:
+        return self._places[option]
+
     def possible_files(self) -> list[str]:
-        if self._files is not None:
-            return []
-        found = itertools.islice(FILE_ID.finditer(dumps(self.stored())), MAX_FILES)
-        return list(dict.fromkeys(match[0] for match in found))
+        return file_ids_in(self.stored()) if self._files is None else []
+
+
+def file_ids_in(value: Any) -> list[str]:
+    """Whatever looks like one."""
+    found = itertools.islice(FILE_ID.finditer(dumps(value)), MAX_FILES)
+    return list(dict.fromkeys(match[0] for match in found))
 
 
 class CustomResult(Answer):

@@ -27,6 +27,7 @@ class Code(StrEnum):
     CONTEXT_EXCEEDED = "context_length_exceeded", 422, "Prompt and output do not fit the model's context."
     UNSUPPORTED = "unsupported_option", 422, "The model cannot honour this option or kind of job."
     UNREADABLE_FILE = "unreadable_file", 422, "A file is not audio or an image that the job can use."
+    FETCH_FAILED = "fetch_failed", 422, "A file that the job names by its address could not be fetched."
     KEY_REUSED = "idempotency_key_reused", 422, "The `Idempotency-Key` belongs to a different request."
     UNAUTHORIZED = "unauthorized", 401, "The key or token is missing, unknown, revoked or expired."
     FORBIDDEN = "forbidden", 403, "The key's role, the tenant's limits or the token's scopes do not allow this."
@@ -40,11 +41,15 @@ class Code(StrEnum):
     MODEL_NOT_FOUND = "model_not_found", 404, "No such model is configured."
     WORKER_NOT_FOUND = "worker_not_found", 404, "No such worker is running."
     BATCH_NOT_FOUND = "batch_not_found", 404, "There is no such batch."
+    WORKFLOW_NOT_FOUND = "workflow_not_found", 404, "There is no such workflow, or it was deleted."
     METHOD_NOT_ALLOWED = "method_not_allowed", 405, "The route does not take this method."
     BODY_STALLED = "body_stalled", 408, "The body stopped arriving for `limits.max_stall_seconds`."
-    NOT_ENDED = "job_not_ended", 409, "Only a job that has ended can be retried, deleted or read as a transcript."
-    FILE_IN_USE = "file_in_use", 409, "A job or a batch that has not ended needs the file."
+    NOT_ENDED = "job_not_ended", 409, "Only what has ended can be retried, deleted or read as a transcript."
+    FILE_IN_USE = "file_in_use", 409, "A job, batch or workflow that has not ended needs the file."
     IN_BATCH = "job_in_batch", 409, "The job's batch has not ended, and needs its result."
+    JOB_IN_USE = "job_in_use", 409, "A waiting job has yet to read the job's result, or it is part of a workflow."
+    DEPENDENCY_FAILED = "dependency_failed", 409, "A job or a step that this one waited for did not succeed."
+    NOTHING_TO_RETRY = "nothing_to_retry", 409, "All of the workflow or the batch has succeeded."
     STOPPED = "job_stopped", 409, "The job behind a TGI or OpenAI call, or a batch's line, was cancelled or expired."
     UPLOAD_TOO_LARGE = "upload_too_large", 413, "The file is larger than `limits.max_upload_bytes`."
     BODY_TOO_LARGE = "body_too_large", 413, "The body is over `limits.max_body_bytes`, or has too many values."
@@ -113,9 +118,9 @@ def refused_option(name: str, reason: str, code: Code = Code.INVALID_INPUT) -> F
     return Failure(code, f"input.{name}: {reason}", f"input.{name}")
 
 
-def validated(model: type[Model], data: Any) -> Model:
+def validated(model: type[Model], data: Any, context: str | None = None) -> Model:
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=context)
     except ValidationError as error:
         field, message = describe(error.errors()[0])
         raise Failure(Code.INVALID_INPUT, message, field or None) from None
@@ -127,6 +132,6 @@ def describe(error: Mapping[str, Any], skip: int = 0) -> tuple[str, str]:
     path = [*error["loc"][skip:], *([context["field"]] if error["type"] == "refused" else [])]
     field = storable(".".join(map(str, path)), 200)
     reason = error["msg"].removeprefix("Value error, ").rstrip(".")
-    if error["type"] not in ("refused", "missing"):
+    if error["type"] not in ("refused", "explained", "missing"):
         reason += f" (got {quoted(error['input'])})"
     return field, f"{field or 'body'}: {reason}{'' if reason.endswith('?') else '.'}"

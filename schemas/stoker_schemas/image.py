@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from stoker_schemas.addresses import FileRef
 from stoker_schemas.base import Answer, Label, quoted, refuse, suggestion
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.declarations import Kind, TaskSpec
@@ -97,9 +98,9 @@ class ImageInput(JobInput):
     adapter_scale: float = Field(1.0, ge=-4, le=4)
     """How strongly `adapter` acts."""
 
-    image_id: Label | None = None
+    image_id: FileRef | None = None
     """An uploaded picture to start from."""
-    mask_id: Label | None = None
+    mask_id: FileRef | None = None
     """An uploaded mask for `image_id`. White is repainted, and the rest comes back unchanged."""
     mask_by_alpha: bool = False
     """Read a mask that has transparency as OpenAI does: the transparent part is repainted, whatever its colours."""

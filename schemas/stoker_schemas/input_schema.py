@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 
+from stoker_schemas.addresses import is_address
 from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.codec import Json, loads, well_formed
 from stoker_schemas.custom import FILE_FORMAT, FILE_ID, MAX_FILES
@@ -52,7 +53,7 @@ class InputSchema:
             raise refusal(*self._explain(error))
         files: dict[Place, str] = {}
         for place, text in self._files(self._schema, values, ()):
-            if not FILE_ID.fullmatch(text):
+            if not (FILE_ID.fullmatch(text) or is_address(text)):
                 raise refusal(place, f"Must be the id of an uploaded file (got {quoted(text)}).")
             files[place] = text
             if len(files) > MAX_FILES:

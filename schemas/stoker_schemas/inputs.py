@@ -1,5 +1,6 @@
 """What every kind's input can do."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from stoker_schemas.base import Request
@@ -20,6 +21,10 @@ class JobInput(Request):
     def files(self) -> dict[str, str]:
         """The id of each file that the job reads, by the name of the option that holds it."""
         return {}
+
+    def place_of_file(self, option: str) -> Sequence[str | int]:
+        """Where one of `files` is in the stored input."""
+        return [int(step) if step.isdigit() else step for step in option.split(".")]
 
     def possible_files(self) -> list[str]:
         """Ids that the job may turn out to read. Those that are the tenant's files are kept for it."""

@@ -40,12 +40,13 @@ else:
 
 class QueuePlace(Answer):
     position: int
-    """1 is next. Exact up to 1,000, an estimate beyond."""
+    """1 is next. Exact up to 1,000, an estimate beyond. 0 for a job that is not yet due."""
     eta_seconds: float | None = None
     """A guess at the wait, from how long the pool's recent jobs took."""
     reason: str
     """`busy`, `no_workers`, `loading`, `workers_failing`, `model_removed`, `tenant_limit`, `paused` or
-    `waiting_for_memory`."""
+    `waiting_for_memory`. For a job that is not yet due: `waiting_for_time`, `waiting_for_parent` or
+    `waiting_for_file`."""
 
 
 class Attempt(Answer):
@@ -96,6 +97,9 @@ class Job(Answer, Generic[ResultT]):
     group: str | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     retry_of: str | None = None
+    start_at: datetime | None = None
+    after: list[str] = Field(default_factory=list)
+    """The jobs that it waits or waited for."""
     webhook: Delivery | None = None
     progress: Progress | None = None
     logs: str = ""
@@ -151,8 +155,22 @@ class Deleted(Answer):
     deleted: bool
 
 
-class Group(Answer):
+class TotalUsage(Answer):
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    units: dict[str, float] = {}
+    """Work that is not counted in tokens, such as `audio_seconds` and `images`."""
+
+
+class Totals(Answer):
+    usage: TotalUsage = TotalUsage()
+    """Of its jobs that have ended."""
+    warnings: dict[str, int] = {}
+    """How many times those jobs had each warning, by its code."""
+
+
+class Group(Totals):
     name: str
     total: int
     counts: dict[str, int]
-    """Jobs by status."""
+    """Jobs by status. A batch's refused lines count as failed."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
+from stoker_schemas.addresses import FileRef
 from stoker_schemas.base import Label, Request, quoted, refuse
 from stoker_schemas.codec import Json, loads
 from stoker_schemas.inputs import JobInput
@@ -27,7 +28,7 @@ class Part(Request):
     """A `text` part has `text`, and an `image` part has `file_id` or `url`."""
     text: str | None = None
     """Its words."""
-    file_id: Label | None = None
+    file_id: FileRef | None = None
     """An uploaded picture."""
     url: str | None = None
     """A picture as a base64 `data:` URL. It is stored as a file, and replaced by its `file_id`."""

@@ -1,11 +1,23 @@
 """Bodies that clients send."""
 
+from datetime import UTC, datetime, timedelta
 from functools import cache, reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    create_model,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from stoker_schemas.base import Label, Request, quoted, refuse
 from stoker_schemas.codec import Json, dumps
@@ -13,9 +25,16 @@ from stoker_schemas.errors import Code, Failure, validated
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.jobs import StatusName
 from stoker_schemas.kinds import KINDS
+from stoker_schemas.references import has_references
+from stoker_schemas.unresolved import UnresolvedInput
 
 MAX_METADATA_BYTES = 16_384
 MAX_SEQ = 2**53 - 1
+MAX_PARENTS = 256
+
+_YEAR_SECONDS = 366 * 86_400
+_EARLIEST_START = datetime(2000, 1, 1, tzinfo=UTC)
+_AS_IT_STANDS = "no references"
 
 
 class Webhook(Request):
@@ -29,27 +48,63 @@ class Webhook(Request):
         return self
 
 
-class JobRequest(Request):
-    kind: str
-    input: JobInput
+def _small(metadata: Json) -> Json:
+    if metadata and (size := len(dumps(metadata))) > MAX_METADATA_BYTES:
+        reason = f"Must be at most {MAX_METADATA_BYTES} bytes of JSON (got {size})."
+        raise PydanticCustomError("explained", "{reason}", {"reason": reason})
+    return metadata
+
+
+def _within_a_year(moment: datetime) -> datetime:
+    if not _EARLIEST_START < moment < datetime.now(UTC) + timedelta(seconds=_YEAR_SECONDS):
+        raise ValueError("Must be after the year 2000, and at most a year ahead")
+    return moment
+
+
+Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
+StartAt = Annotated[AwareDatetime, Field(strict=False), AfterValidator(_within_a_year)]
+Retention = Annotated[float, Field(gt=0)]
+
+
+class JobOptions(Request):
+    """What a job and a workflow's step both take."""
+
     model: Label | None = None
     """A configured model or one of its aliases. The default is the first one of the kind's task."""
     priority: int = Field(0, ge=-10, le=10)
     """Higher runs first."""
-    deadline_seconds: float | None = Field(None, gt=0, le=366 * 86_400)
+    deadline_seconds: float | None = Field(None, gt=0, le=_YEAR_SECONDS)
     """The job expires if it has not ended this long after submit."""
+    start_at: StartAt | None = None
+    """The job waits until this time, which has a zone, as in `2030-01-31T22:00:00Z`."""
+    after: list[Label] = Field([], max_length=MAX_PARENTS)
+    """Jobs that must succeed first. [A reference](workflows.md#references) in the input adds its job."""
     group: Label | None = None
     """Your name for a set of jobs, to list, count or cancel them together."""
     webhook: Webhook | None = None
     """`{"url": ...}`, which is sent the terminal event, signed with the tenant's `webhook_secret`."""
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     """Anything of yours, up to 16 KB. It comes back with the job."""
 
-    @model_validator(mode="after")
-    def _metadata_is_small(self) -> Self:
-        if self.metadata and (size := len(dumps(self.metadata))) > MAX_METADATA_BYTES:
-            raise refuse("metadata", f"Must be at most {MAX_METADATA_BYTES} bytes of JSON (got {size}).")
-        return self
+
+class JobRequest(JobOptions):
+    kind: str
+    input: JobInput
+    retention_seconds: Retention | None = None
+    """Keep the job and its files for only this long after its end. The most is the setting of that name."""
+
+    @field_validator("input", mode="wrap")
+    @classmethod
+    def _may_refer(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        if isinstance(value, dict) and info.context != _AS_IT_STANDS and has_references(value):
+            return UnresolvedInput.of(value)
+        return validate(value)
+
+    def given(self) -> Json:
+        """The fields that were set."""
+        options = self.model_dump(exclude_unset=True, exclude={"input"})
+        is_unresolved = isinstance(self.input, UnresolvedInput)
+        return options | {"input": self.input.stored() if is_unresolved else self.input.model_dump(exclude_unset=True)}
 
 
 @cache
@@ -64,10 +119,11 @@ else:
     AnyJobRequest = reduce(or_, map(_request_of, KINDS))
 
 
-def job_request(body: Json) -> JobRequest:
+def job_request(body: Json, references: bool = False) -> JobRequest:
+    """Without `references`, what looks like one is ordinary data."""
     if not (isinstance(kind := body.get("kind"), str) and kind in KINDS):
         raise unknown_kind(kind)
-    return validated(_request_of(kind), body)
+    return validated(_request_of(kind), body, context=None if references else _AS_IT_STANDS)
 
 
 def unknown_kind(kind: Any) -> Failure:
@@ -92,6 +148,15 @@ class JobQuery(JobFilter):
     limit: int = Field(50, ge=1, le=1000)
     brief: bool = False
     """Leave each `result` out and shorten each `input`, for a list that only shows how jobs are doing."""
+
+
+class UsageQuery(Request):
+    model_config = ConfigDict(strict=False, use_attribute_docstrings=True)
+
+    days: int = Field(30, ge=1, le=3660)
+    """Today counts as one."""
+    all_tenants: bool = False
+    """For an admin."""
 
 
 class CancelRequest(JobFilter):

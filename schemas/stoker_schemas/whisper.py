@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from stoker_schemas.addresses import FileRef
 from stoker_schemas.base import Answer, quoted, refuse, suggestion
 from stoker_schemas.codec import Json
 from stoker_schemas.declarations import Kind, TaskSpec, amount
@@ -43,7 +44,7 @@ class WhisperLimits(ModelLimits):
 
 
 class WhisperInput(JobInput):
-    file_id: str = Field(min_length=1, max_length=200)
+    file_id: FileRef
     """An uploaded recording: audio, or video with a sound track."""
     language: str | None = Field(None, min_length=1, max_length=40)
     """`de`, `German` or `<|de|>`. If absent, it is detected on the first stretch of speech."""

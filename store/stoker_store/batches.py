@@ -1,5 +1,6 @@
 """Batches. A replica takes one for a step at a time, and its writes name the epoch at which it took it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -10,8 +11,11 @@ from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
+from stoker_schemas.jobs import ENDED, Status
 from stoker_store.jobs import rows
+from stoker_store.jobs.deliveries import pending_webhook
 from stoker_store.jobs.rows import JobRow, is_id, new_id
+from stoker_store.jobs.totals import sums_over, totals_of
 from stoker_store.postgres.database import Database
 
 _LISTED_ERRORS = 100
@@ -43,7 +47,11 @@ class BatchRow:
     jobs_succeeded: int
     jobs_failed: int
     counted_to: int
-    """Those two hold its jobs with a `finish_number` up to this."""
+    """Those two hold its jobs with a `finish_number` up to this, and so does `totals`."""
+    totals: dict[str, int]
+    retry_of: str | None
+    skipped_lines: list[int]
+    webhook: Json | None
 
     @property
     def failures(self) -> list[Json]:
@@ -60,8 +68,14 @@ class BatchRow:
             status = "cancelled" if self.finished_at else "cancelling"
         if self.finished_at:
             times[status] = self.finished_at
+        totals = totals_of(self.totals)
+        read, written = (totals["usage"][name] for name in ("prompt_tokens", "output_tokens"))
+        totals["usage"] |= {"input_tokens": read, "total_tokens": read + written}
         return {
             **self.request,
+            **totals,
+            "retry_of": self.retry_of,
+            "webhook": self.webhook,
             "id": self.id,
             "status": status,
             "request_counts": {"total": self.total, "completed": self.completed, "failed": self.failed},
@@ -75,16 +89,19 @@ class BatchRow:
 _TIMES = ("created", "in_progress", "finalizing", "cancelling")
 _COLUMNS = ", ".join(field.name for field in fields(BatchRow))
 _LATER = "now() + make_interval(secs => :seconds)"
+_LINE = "split_part(idempotency_key, chr(9), 2)::int"
 _HELD = "id = :id AND epoch = :epoch AND finished_at IS NULL"
 
 _CREATE = text(f"""
-    INSERT INTO batches (id, tenant, request, idempotency_key, pinned_id, due_at)
-    VALUES (:id, :tenant, CAST(:request AS json), :key, :file_id, now())
+    INSERT INTO batches (id, tenant, request, idempotency_key, pinned_id, due_at, webhook, retry_of, skipped_lines)
+    VALUES (:id, :tenant, CAST(:request AS json), :key, :file_id, now(), CAST(:webhook AS jsonb), :retry_of, ARRAY(
+        SELECT unnest(skipped_lines) FROM batches WHERE id = :retry_of
+        UNION ALL SELECT {_LINE} FROM jobs WHERE batch_id = :retry_of AND status = 'succeeded'))
     ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO UPDATE SET tenant = batches.tenant
     RETURNING {_COLUMNS}
 """)
 _BY_KEY = text(f"SELECT {_COLUMNS} FROM batches WHERE tenant = :tenant AND idempotency_key = :key")
-_GET = text(f"SELECT {_COLUMNS} FROM batches WHERE id = :id AND tenant = :tenant")
+_GET = text(f"SELECT {_COLUMNS} FROM batches WHERE id = :id AND tenant = coalesce(:tenant, tenant)")
 _NEWEST = text(f"SELECT {_COLUMNS} FROM batches WHERE tenant = :tenant AND id < :before ORDER BY id DESC LIMIT :limit")
 _CANCELLING = "UPDATE batches SET cancelling_at = now() WHERE cancelling_at IS NULL AND finished_at IS NULL"
 _CANCEL = text(f"{_CANCELLING} AND tenant = :tenant AND id = :id")
@@ -103,6 +120,7 @@ _RELEASE = text(f"""
     UPDATE batches SET epoch = epoch + 1, stage = sent.stage, next_line = :next_line, next_byte = :next_byte,
         total = :total, completed = :completed, failed = :failed, errors = CAST(:errors AS json),
         tries = :tries, jobs_succeeded = :jobs_succeeded, jobs_failed = :jobs_failed, counted_to = :counted_to,
+        totals = CAST(:totals AS jsonb), webhook_due_at = CASE WHEN ends AND webhook IS NOT NULL THEN now() END,
         output_file_id = :output_file_id, error_file_id = :error_file_id,
         in_progress_at = coalesce(in_progress_at, CASE WHEN sent.stage = 'in_progress' THEN now() END),
         finalizing_at = coalesce(finalizing_at, CASE WHEN sent.stage = 'finalizing' THEN now() END),
@@ -131,12 +149,9 @@ _PROGRESS = text(f"""
     SELECT EXISTS (SELECT FROM jobs WHERE batch_id = :id AND status IN ('queued', 'running')) AS unfinished,
         CASE WHEN EXISTS (SELECT {_NEWLY_ENDED}) THEN finish_horizon() END AS horizon
 """)
-_COUNT_ENDED = text(f"""
-    SELECT count(*) FILTER (WHERE status = 'succeeded'), count(*) FILTER (WHERE status <> 'succeeded')
-    {_NEWLY_ENDED} AND finish_number <= :horizon
-""")
-_LINES_WITH_OUTCOME = text("""
-    SELECT split_part(idempotency_key, chr(9), 2)::int, coalesce(pg_column_size(result), 0)
+_COUNT_ENDED = text("SELECT " + sums_over(f"(SELECT * {_NEWLY_ENDED} AND finish_number <= :horizon)"))
+_LINES_WITH_OUTCOME = text(f"""
+    SELECT {_LINE}, coalesce(pg_column_size(result), 0)
     FROM jobs WHERE batch_id = :id
     UNION ALL SELECT line, 0 FROM batch_refusals WHERE batch_id = :id
     ORDER BY 1, 2
@@ -147,9 +162,8 @@ _JOBS = text(f"""
 _UNFINISHED = text("""
     SELECT id FROM jobs WHERE batch_id = :id AND status IN ('queued', 'running') AND NOT cancel_requested LIMIT :limit
 """)
-_OLD = (
-    "SELECT id FROM batches WHERE finished_at < now() - make_interval(secs => :retention) ORDER BY finished_at LIMIT 1"
-)
+_OLD = """SELECT id FROM batches WHERE finished_at < now() - make_interval(secs => :retention)
+    AND webhook_due_at IS NULL ORDER BY finished_at LIMIT 1"""
 _DETACH_JOBS = text(f"""
     UPDATE jobs SET batch_id = NULL WHERE id = ANY(ARRAY(
         SELECT id FROM jobs WHERE batch_id = ({_OLD}) LIMIT :limit FOR UPDATE SKIP LOCKED))
@@ -164,9 +178,11 @@ class Batches:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._fetch, self._settings = database.fetch, settings
 
-    async def create(self, tenant: str, request: Json, key: str | None) -> BatchRow:
-        """The new batch, or the one that has this key."""
+    async def create(self, tenant: str, request: Json, key: str | None, retry_of: str | None = None) -> BatchRow:
+        """The new batch, or the one that has this key. A retry skips the lines that have succeeded."""
         values = {"tenant": tenant, "request": dumps(request), "key": key, "file_id": request["input_file_id"]}
+        webhook = dumps(pending_webhook(request["webhook"]["url"])) if "webhook" in request else None
+        values |= {"webhook": webhook, "retry_of": retry_of}
         try:
             return BatchRow(*(await self._fetch(_CREATE, id=new_id("batch"), **values))[0])
         except exc.IntegrityError:
@@ -176,7 +192,8 @@ class Batches:
         found = await self._fetch(_BY_KEY, tenant=tenant, key=key)
         return BatchRow(*found[0]) if found else None
 
-    async def find(self, tenant: str, batch_id: str) -> BatchRow:
+    async def find(self, tenant: str | None, batch_id: str) -> BatchRow:
+        """With no tenant, anybody's."""
         if is_id("batch", batch_id) and (found := await self._fetch(_GET, id=batch_id, tenant=tenant)):
             return BatchRow(*found[0])
         raise Failure(Code.BATCH_NOT_FOUND, f"There is no batch {quoted(batch_id)}.")
@@ -203,7 +220,7 @@ class Batches:
     async def release(self, batch: BatchRow, seconds: float) -> bool:
         """Store what the step did, and make the batch due after `seconds`, unless it has ended."""
         values = {name: getattr(batch, name) for name in BatchRow.__slots__ if name != "request"}
-        values["errors"] = dumps(batch.errors)
+        values |= {"errors": dumps(batch.errors), "totals": dumps(batch.totals)}
         return bool(await self._fetch(_RELEASE, seconds=seconds, **values))
 
     async def refuse(self, batch: BatchRow, failures: dict[int, Failure]) -> None:
@@ -221,9 +238,10 @@ class Batches:
         since: Json = {"id": batch.id, "counted_to": batch.counted_to}
         [(unfinished, horizon)] = await self._fetch(_PROGRESS, **since)
         if horizon:
-            [(succeeded, failed)] = await self._fetch(_COUNT_ENDED, horizon=horizon, **since)
-            batch.jobs_succeeded += succeeded
-            batch.jobs_failed += failed
+            [(sums,)] = await self._fetch(_COUNT_ENDED, horizon=horizon, **since)
+            batch.jobs_succeeded += sums.get(Status.SUCCEEDED, 0)
+            batch.jobs_failed += sum(sums.get(status, 0) for status in ENDED - {Status.SUCCEEDED})
+            batch.totals = Counter(batch.totals) + Counter(sums)
             batch.counted_to = horizon
         return bool(unfinished)
 

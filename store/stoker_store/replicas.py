@@ -13,6 +13,8 @@ from stoker_schemas.codec import dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.kinds import KINDS
 from stoker_store.fleet import DEAD_LOADER, QUEUED_MODELS
+from stoker_store.jobs.rows import WAITING
+from stoker_store.jobs.waits import ANY_DUE
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import SCHEMA_REVISION
 
@@ -43,7 +45,8 @@ _ELECTION = f"""
 
 # Only a leader gets a row of this, so the others pay nothing for it.
 _WORK = f"""
-    SELECT {QUEUED_MODELS} AS queued_models,
+    SELECT ARRAY(SELECT name FROM unnest({QUEUED_MODELS}) AS name WHERE NOT starts_with(name, '{WAITING}'))
+            AS queued_models,
         ARRAY(SELECT DISTINCT model FROM jobs WHERE status = 'running') AS running_models,
         ARRAY(SELECT DISTINCT model FROM workers WHERE state IN ('ready', 'busy') AND alive_until > now())
             AS served_models,
@@ -52,12 +55,14 @@ _WORK = f"""
         EXISTS (SELECT FROM jobs WHERE status = 'running' AND lease_expires_at < now()) AS leases_lapsed,
         EXISTS (SELECT FROM workers WHERE {DEAD_LOADER} AND alive_until < now()) AS loaders_died,
         EXISTS (SELECT FROM jobs WHERE status = 'queued' AND deadline_at <= now()) AS deadlines_passed,
-        EXISTS (SELECT FROM jobs WHERE webhook_due_at <= now()) AS webhooks_due
+        EXISTS (SELECT FROM jobs WHERE webhook_due_at <= now()) AS webhooks_due,
+        EXISTS (SELECT FROM batches WHERE webhook_due_at <= now()) AS batch_webhooks_due,
+        EXISTS (SELECT FROM workflows WHERE webhook_due_at <= now()) AS workflow_webhooks_due
     FROM held"""
 
 _SURVEY = text(f"""
     WITH {_ELECTION}
-    SELECT now(), EXISTS (SELECT FROM batches WHERE due_at <= now()) AS batches_due,
+    SELECT now(), EXISTS (SELECT FROM batches WHERE due_at <= now()) AS batches_due, {ANY_DUE} AS waits_due,
         (SELECT to_json(work) FROM ({_WORK}) AS work) AS work
 """)
 _LEAVE = text(f"""
@@ -92,11 +97,15 @@ class Work(NamedTuple):
     loaders_died: bool
     deadlines_passed: bool
     webhooks_due: bool
+    batch_webhooks_due: bool
+    workflow_webhooks_due: bool
 
 
 class Survey(NamedTuple):
     now: datetime
     batches_due: bool
+    waits_due: bool
+    """Waiting jobs or workflows."""
     work: Work | None
     """None unless this replica leads."""
 
@@ -135,7 +144,9 @@ class Replicas:
         (row,) = await self._fetch(
             _SURVEY, id=self._id, models=dumps(self.own_models), has_redis=has_redis, seconds=seconds
         )
-        return Survey(now=row.now, batches_due=row.batches_due, work=row.work and Work(**row.work))
+        return Survey(
+            now=row.now, batches_due=row.batches_due, waits_due=row.waits_due, work=row.work and Work(**row.work)
+        )
 
     async def leave(self) -> None:
         await self._fetch(_LEAVE, id=self._id)

@@ -18,6 +18,7 @@ from stoker_store.jobs.parked_calls import ParkedCalls
 from stoker_store.jobs.queries import Queries
 from stoker_store.jobs.rows import JobRow
 from stoker_store.jobs.transitions import Transitions
+from stoker_store.jobs.waits import Waits
 from stoker_store.keys import Keys
 from stoker_store.postgres.database import Database
 from stoker_store.redis.connection import RedisConnection, RedisDown
@@ -25,6 +26,7 @@ from stoker_store.redis.entries import status_entry
 from stoker_store.redis.event_log import EventLog, Logged
 from stoker_store.redis.tickets import Tickets
 from stoker_store.runtime.tracing import Tracer
+from stoker_store.workflows import Workflows
 
 
 def required_url(settings: Settings, name: str) -> str:
@@ -49,6 +51,8 @@ class Store:
         self.config_changes = ConfigChanges(self.database)
         self.files = Files(self.database, settings)
         self.batches = Batches(self.database, settings)
+        self.waits = Waits(self.database, settings)
+        self.workflows = Workflows(self.database, settings)
         self.keys = Keys(self.database)
         self.deliveries = Deliveries(self.database, self.transitions.large_values)
         self.parked_calls = ParkedCalls(self.database)
@@ -63,6 +67,8 @@ class Store:
             return
         with contextlib.suppress(RedisDown):
             await self.events.append([Logged(status_entry(row)) for row in rows])
+            if any(row.has_children and row.ended for row in rows):
+                await self.events.tell_of_parents()
         for row in rows:
             if row.status == Status.QUEUED and row.epoch:
                 self.tickets.send(row.model)

@@ -1,36 +1,16 @@
 """The client commands, run as a user runs them."""
 
 import json
-import os
 import re
 import signal
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from stoker_cli.terminal import plain
 from tests.support.cluster import STOKER
 from tests.support.scripted import expected_text, script
-
-
-@pytest.fixture
-def start(cluster):
-    def start(*arguments):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen([*STOKER, *arguments], env=os.environ | {"STOKER_URL": cluster.url}, **pipes)
-
-    return start
-
-
-@pytest.fixture
-def stoker(start):
-    def run(*arguments, status=0, stdin=b""):
-        process = start(*arguments)
-        out, err = process.communicate(stdin, timeout=60)
-        assert process.returncode == status, err.decode()
-        return (err if status else out).decode()
-
-    return run
 
 
 def test_generate_prints_the_text_or_the_job(stoker):
@@ -93,10 +73,44 @@ def test_the_help_lists_shared_flags_after_a_commands_own(stoker):
     text = stoker("embed", "--help")
     flags = re.findall(r"^\W (--[\w-]+)", text, re.MULTILINE)
     own = ["--lines", "--normalize", "--truncate"]
-    shared = ["--set", "--model", "--priority", "--group", "--deadline", "--detach", "--json", "--url", "--data"]
+    shared = [
+        "--set",
+        "--model",
+        "--priority",
+        "--group",
+        "--deadline",
+        "--start-at",
+        "--after",
+        "--retention",
+        "--detach",
+        "--json",
+        "--url",
+        "--data",
+    ]
     assert flags == [*own, *shared, "--help"]
     assert "<bool>" not in text
 
 
 def test_a_terminal_never_obeys_a_jobs_text():
     assert plain("a\x1b]0;title\x07\r\nb\ud800") == "a\ufffd]0;title\ufffd\nb\ufffd"
+
+
+def test_a_workflow_file_is_followed_to_its_end_and_retried(stoker, client, tmp_path):
+    steps = {"first": {"kind": "generation", "input": script()}}
+    steps["second"] = {"kind": "generation", "input": {"prompt": {"$from": "first", "path": "/outputs/0/text"}}}
+    (file := tmp_path / "flow.json").write_text(json.dumps({"steps": steps}), "utf-8-sig")
+    assert re.findall(r"(\w+) +succeeded +1 of 1", stoker("workflow", file)) == ["first", "second"]
+    later = stoker(
+        "workflow", file, "--detach", "--start-at", f"{datetime.now(UTC) + timedelta(days=2):%F} 22:00"
+    ).strip()
+    assert "--retry" in stoker("workflow", later, "--cancel", status=1)
+    assert json.loads(stoker("workflow", later, "--retry", "--json"))["status"] == "succeeded"
+    steps["second"]["after"] = ["frist"]
+    assert "steps.second.after.0" in stoker("workflow", "-", stdin=json.dumps({"steps": steps}).encode(), status=1)
+
+
+def test_a_job_takes_a_parent_and_a_retention(stoker, client):
+    parent = client.run("generation", script())
+    job = client.get(stoker("generate", "{}", "--after", parent.id, "--retention", "600", "--detach").strip())
+    job = client.wait(job)
+    assert (job.after, job.retained_until - job.finished_at) == ([parent.id], timedelta(seconds=600))

@@ -5,12 +5,14 @@ import os
 import httpx
 import pytest
 
+from stoker import ApiError
 from stoker_cli.stack.part import Part
 from stoker_cli.stack.servers import free_port
 from stoker_workers.conda import installed
 from tests.support.cluster import reaper, scripted_model
 from tests.support.scripted import script
 from tests.support.speech import speak
+from tests.support.waiting import until
 
 BUCKET = "s3://stoker/some/prefix"
 
@@ -64,3 +66,18 @@ def test_a_whisper_worker_that_shares_no_folder_with_the_api_transcribes(deploy,
     job = cluster.client.run("whisper", {"file_id": tmp_path / "talk.wav"})
     assert "mountains" in job.text.lower()
     assert not list(cluster.folder.rglob("file_*"))
+
+
+@pytest.mark.slow
+def test_an_input_is_fetched_from_a_bucket_within_the_prefixes(deploy, aws):
+    tenants = {"default": {"input_prefixes": ["s3://stoker/fir"]}}
+    cluster = deploy(models={"ears": scripted_model(task="whisper")}, tenants=tenants)
+    cluster.start_api(env=aws)
+    client = cluster.client
+    job = client.submit("whisper", {"file_id": "s3://stoker/first"})
+    file_id = until(lambda: (now := client.get(job).input["file_id"]).startswith("file_") and now)
+    assert client.download(file_id) == b"x" * 100_000
+    missing = client.run("whisper", {"file_id": "s3://stoker/firm"})
+    assert (missing.error.code, "no such object" in missing.error.message) == ("fetch_failed", True)
+    with pytest.raises(ApiError, match="input_prefixes"):
+        client.submit("whisper", {"file_id": "s3://stoker/some/prefix/file"})

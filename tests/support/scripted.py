@@ -6,7 +6,7 @@ sleep       seconds before the first token
 signed      each token names its attempt, so that text from two attempts cannot be mistaken for one
 text        the text of each token
 returns     a result in place of what it reported: fine, or odd, which is not JSON
-then        after `at` tokens: fail, refuse, crash, exit, hang, block, spin, pause, save, bad_update or report
+then        after `at` tokens: fail, refuse, crash, exit, hang, block, spin, pause, save, warn, bad_update or report
 """
 
 import asyncio
@@ -127,6 +127,8 @@ class ScriptedRunner(Runner):
             case "save":
                 file_id = await work.save(b"output", "out.png", "image/png")
                 work.report({"result": {"images": [{"file_id": file_id}]}})
+            case "warn":
+                work.warn("scripted", "On purpose.")
             case "bad_update":
                 work.report({"deltas": [{"text": "no index"}]})
             case "report":

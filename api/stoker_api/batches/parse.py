@@ -32,7 +32,7 @@ class _Native(Call):
     prefix = "input."
 
     def __init__(self, body: Json) -> None:
-        self.requests = [job_request(body)]
+        self.requests = [job_request(body, references=True)]
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
         return jobs[0]
@@ -63,8 +63,10 @@ class LineParser:
     ) -> AsyncGenerator[tuple[Line, ParsedLine], None]:
         """From the line with this number, which begins at byte `start`."""
         file = await self._files.find(batch.tenant, batch.request["input_file_id"])
-        paused_at = time.monotonic()
+        paused_at, skipped = time.monotonic(), set(batch.skipped_lines)
         async for line in read_lines(self._blobs, file, self._limits.max_body_bytes, number, start):
+            if line.number in skipped:
+                continue
             # Endless blank lines end as too many requests do.
             if isinstance(line.text, str) and len(line.text) > _LONG_LINE:
                 yield line, await in_turn(_parse, line, batch, self._limits)

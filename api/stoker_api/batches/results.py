@@ -113,7 +113,8 @@ class ResultWriter:
                     if row and await self._files.blobs.is_outage(failure):
                         raise
                     outcome = _failed(line.number, row, failure)
-                yield {"id": f"{batch.id}_{line.number}", "custom_id": line.custom_id, "line": line.number} | outcome
+                head = {"id": f"{batch.id}_{line.number}", "custom_id": line.custom_id, "line": line.number}
+                yield head | outcome | ({"warnings": row.warnings} if row and row.warnings else {})
                 # This process also serves live streams.
                 if time.monotonic() > paused_at + _PAUSE_EVERY_SECONDS:
                     await asyncio.sleep(0.001)

@@ -8,7 +8,7 @@ from stoker_api.batches.results import ResultWriter
 from stoker_api.batches.submit import LineSubmitter
 from stoker_api.jobs.service import JobService
 from stoker_schemas.base import quoted
-from stoker_schemas.batches import MAX_LINES
+from stoker_schemas.batches import IS_AN_ARRAY, MAX_LINES
 from stoker_schemas.errors import Code, Failure
 from stoker_store.batches import Batches, BatchRow
 from stoker_store.files.blobs import Blobs
@@ -103,6 +103,8 @@ class BatchSteps:
         first_use: dict[int, int] = {}
         batch.total = valid = 0
         async for line, (custom_id, call) in self._parser.read(batch):
+            if not (batch.total or batch.skipped_lines) and isinstance(line.text, str) and line.text.startswith("["):
+                return _fail(batch, Failure(Code.INVALID_INPUT, IS_AN_ARRAY), line.number)
             if batch.total == MAX_LINES:
                 batch.total = 0
                 message = f"A batch may have {MAX_LINES:,} requests. `stoker batch` splits larger files."

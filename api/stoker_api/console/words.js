@@ -10,6 +10,9 @@ const WAITS = {
   model_removed: "the model has been removed from the config",
   paused: "the pool is paused",
   waiting_for_memory: "other models hold the memory that this one needs",
+  waiting_for_time: "its start time has not come",
+  waiting_for_parent: "it waits for another job",
+  waiting_for_file: "its file is being fetched",
   tenant_limit: "your tenant runs as many jobs as it may",
 };
 

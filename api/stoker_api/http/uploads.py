@@ -42,12 +42,12 @@ class Upload:
         if error:
             await self.discard()
 
-    async def publish(self, name: str, purpose: str) -> FileRow:
+    async def publish(self, name: str, purpose: str, key: str | None = None) -> FileRow:
         if name not in self.drafts:
             raise Failure(Code.INVALID_INPUT, f"{name}: Field required.", name)
         field, draft = self.drafts[name]
         filename = re.split(r"[/\\]", field.filename or "")[-1] or draft.id
-        return await self._files.publish(draft, filename, _media_type(field.content_type, filename), purpose)
+        return await self._files.publish(draft, filename, _media_type(field.content_type, filename), purpose, key=key)
 
     async def discard(self) -> None:
         await self._files.discard([draft.id for _, draft in self.drafts.values()])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from stoker_api.models.fleet_view import FleetView
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
+from stoker_store.jobs.rows import WAITING
 
 # Batches leave the rest of each queue to callers who are waiting for an answer.
 BATCH_SHARE = 0.5
@@ -53,7 +54,7 @@ class Admission:
 
     def _queues(self, model: str, tenant: str) -> list[_Queue]:
         model_queue = _Queue(
-            owner=f"Model {model!r}",
+            owner=f"Model {model.removeprefix(WAITING)!r}",
             setting="limits.max_queued",
             limit=self._settings.limits.max_queued,
             queued=self._fleet_view.queued(model),

@@ -1,5 +1,6 @@
 """A queued job's position, how long it may wait, and why."""
 
+from datetime import UTC, datetime
 from functools import partial
 
 from stoker_api.models.fleet_view import FleetView
@@ -28,6 +29,8 @@ class QueuePositions:
 
     async def of(self, row: JobRow) -> Json:
         """The `queue` of a queued job."""
+        if row.waiting:
+            return _not_yet_due(row)
         if row.model not in self._exact_by_model:
             self._exact_by_model[row.model] = Grouper(partial(self._queries.positions, row.model))
         position = await self._exact_by_model[row.model](row.id) or self._estimate_position(row)
@@ -72,3 +75,11 @@ class QueuePositions:
                 span = band.newest - band.oldest
                 return band.jobs * (min(1, max(0, (row.created_at - band.oldest) / span)) if span else 1)
         return 0
+
+
+def _not_yet_due(row: JobRow) -> Json:
+    seconds = (row.start_at - datetime.now(UTC)).total_seconds() if row.start_at else 0
+    if seconds > 0:
+        return {"position": 0, "eta_seconds": round(seconds, 1), "reason": "waiting_for_time"}
+    reason = "waiting_for_parent" if row.parents else "waiting_for_time" if row.start_at else "waiting_for_file"
+    return {"position": 0, "eta_seconds": None, "reason": reason}

@@ -61,8 +61,9 @@ class JobService:
 
     async def cancel_matching(self, tenant: str, match: JobFilter) -> int:
         if not (match.status or match.kind or match.model):
-            # Or a batch would only submit its next lines.
+            # Or a batch or a workflow would only submit its next jobs.
             await self._store.batches.request_cancel(tenant, match.group)
+            await self._store.workflows.request_cancel(tenant, match.group)
         count, before = 0, None
         while ids := await self._store.queries.listings.cancellable(tenant, match, before, _BATCH):
             count += len(await self.cancel_all(ids))
@@ -95,6 +96,11 @@ class JobService:
         if not await self._store.transitions.delete(job_id):
             # Raises if another call deleted it first.
             await self.find(tenant, job_id)
+            if await self._store.transitions.is_in_use(job_id):
+                message = (
+                    f"Job {job_id} belongs to a workflow, or a waiting job needs it. Delete or cancel that instead."
+                )
+                raise Failure(Code.JOB_IN_USE, message)
             raise Failure(Code.IN_BATCH, f"Job {job_id} can be deleted once its batch has ended.")
         await self._store.events.erase([job_id])
         # Its outputs are now due. Whatever this misses, the keeper sweeps.

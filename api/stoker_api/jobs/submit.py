@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 from pydantic import ValidationError
@@ -10,6 +12,7 @@ from stoker_api.auth.caller import Caller
 from stoker_api.http.memory import current_hold
 from stoker_api.http.turns import in_turn, offload
 from stoker_api.jobs.admission import BATCH_SHARE, Admission
+from stoker_api.jobs.prepare import Preparer, addresses_in
 from stoker_api.models.tenant_catalogs import TenantCatalogs
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
@@ -17,9 +20,11 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure, describe
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import KINDS
-from stoker_schemas.requests import JobRequest
-from stoker_store.files.records import FileRow
-from stoker_store.jobs.rows import JobRow, new_id
+from stoker_schemas.references import check_has_no_item, has_references, sources_in
+from stoker_schemas.requests import JobOptions, JobRequest, Webhook
+from stoker_schemas.unresolved import UnresolvedInput
+from stoker_store.jobs.deliveries import pending_webhook
+from stoker_store.jobs.rows import WAITING, JobRow, is_id, new_id
 from stoker_store.jobs.transitions import NewJob
 from stoker_store.postgres.database import DatabaseUnavailable
 from stoker_store.postgres.grouping import Grouper
@@ -32,6 +37,8 @@ class Sender(NamedTuple):
     admin: bool = False
     traceparent: str | None = None
     batch_id: str | None = None
+    step: tuple[str, str, int] | None = None
+    """A workflow's id, the name of its step, and the number of the item."""
 
     @classmethod
     def of(cls, caller: Caller) -> Self:
@@ -45,55 +52,45 @@ class Submitter:
         self, *, store: Store, settings: Settings, catalogs: TenantCatalogs, admission: Admission, tasks: Tasks
     ) -> None:
         self._store = store
-        self._settings = settings
-        self._catalogs = catalogs
+        self._preparer = Preparer(store, settings, catalogs)
         self._admission = admission
         self._tasks = tasks
         self._insert = Grouper(self._insert_all, lambda job: len(job.input))
+        self.on_waiting: Callable[[], None] = lambda: None
+        """Called when a job has been stored that may be released at once."""
 
     async def submit(self, sender: Sender, request: JobRequest, key: str | None = None, job_id: str = "") -> JobRow:
-        fingerprint = await offload(lambda: _fingerprint(request.model_dump(exclude_unset=True))) if key else None
-        job = NewJob(
-            id=job_id or new_id("job"),
-            tenant=sender.tenant,
-            kind=request.kind,
-            metadata=dumps(request.metadata),
-            priority=request.priority,
-            group_name=request.group,
-            deadline_seconds=request.deadline_seconds,
-            idempotency_key=key,
-            fingerprint=fingerprint,
-            webhook=_pending_webhook(request.webhook.url) if request.webhook else None,
-            batch_id=sender.batch_id,
-        )
-        return await self._enqueue(sender, job, request.model, request.input, old_input={})
+        job = new_job(sender, request.kind, request, key, job_id)
+        job.fingerprint = await offload(lambda: fingerprint(request.given())) if key else None
+        job.retention_seconds = request.retention_seconds
+        return await self._enqueue(sender, job, request, request.input, old_input={})
 
     async def retry(self, sender: Sender, old: JobRow, key: str | None, job_id: str) -> JobRow:
-        deadline = (old.deadline_at - old.created_at).total_seconds() if old.deadline_at else None
-        job = NewJob(
-            id=job_id,
-            tenant=old.tenant,
-            kind=old.kind,
-            metadata=dumps(old.metadata),
+        options = JobOptions.model_construct(
+            model=old.model,
             priority=old.priority,
-            group_name=old.group_name,
-            deadline_seconds=deadline,
-            retry_of=old.id,
-            idempotency_key=key,
-            fingerprint=_fingerprint({"retry_of": old.id}) if key else None,
-            webhook=_pending_webhook(old.webhook["url"]) if old.webhook else None,
+            deadline_seconds=(old.deadline_at - old.created_at).total_seconds() if old.deadline_at else None,
+            group=old.group_name,
+            metadata=old.metadata,
+            webhook=Webhook.model_construct(url=old.webhook["url"]) if old.webhook else None,
+            # One that was released has read all that it needs of them.
+            after=old.parents or [] if old.waiting else [],
         )
-        job_input = await in_turn(_input_to_retry, old)
-        return await self._enqueue(sender, job, old.model, job_input, old_input=old.input)
+        job = new_job(sender, old.kind, options, key, job_id)
+        job.retry_of, job.retention_seconds = old.id, old.retention_seconds
+        job.fingerprint = fingerprint({"retry_of": old.id}) if key else None
+        return await self._enqueue(sender, job, options, await in_turn(_input_to_retry, old), old_input=old.input)
 
     async def _enqueue(
-        self, sender: Sender, job: NewJob, model: str | None, job_input: JobInput, old_input: Json
+        self, sender: Sender, job: NewJob, options: JobOptions, job_input: JobInput, old_input: Json
     ) -> JobRow:
         # It goes round again if the job that had the key was deleted a moment ago.
         while True:
             try:
-                job.model = await self._validate(sender, job, model, job_input)
-                async with self._admission.admit(job.model, job.tenant, share=BATCH_SHARE if job.batch_id else 1):
+                await self._validate(sender, job, options, job_input)
+                queue = WAITING + job.model if job.waits else job.model
+                share = BATCH_SHARE if job.batch_id or job.workflow_id else 1
+                async with self._admission.admit(queue, job.tenant, share):
                     row = await self._store_job(sender, job, job_input, old_input)
                 row = row or await self._job_with_same_key(job)
             except DatabaseUnavailable:
@@ -114,73 +111,76 @@ class Submitter:
             raise key_reused(key, first.id)
         return first
 
-    async def _validate(self, sender: Sender, job: NewJob, model: str | None, job_input: JobInput) -> str:
-        """Returns the name of the model."""
-        tenant = job.tenant
-        catalog = self._catalogs.of(tenant)
-        name = catalog.resolve(job.kind, model)
-        await catalog.check(name, job.kind, job_input)
-        limits = self._settings.tenant(tenant)
-        highest = (10 if sender.admin else 0) if limits.max_priority is None else limits.max_priority
-        if job.priority > highest:
-            message = f"priority: May be at most {highest} (tenants.{tenant}.max_priority; got {job.priority})."
-            raise Failure(Code.FORBIDDEN, message, "priority")
-        if job.webhook and not limits.webhook_secret:
-            raise Failure(Code.UNSUPPORTED, f"webhook: Needs tenants.{tenant}.webhook_secret in the config.", "webhook")
-        return name
+    async def _validate(self, sender: Sender, job: NewJob, options: JobOptions, job_input: JobInput) -> None:
+        """Also sets the job's model, and what it waits for."""
+        parents = {parent: f"after.{index}" for index, parent in enumerate(options.after)}
+        if isinstance(job_input, UnresolvedInput):
+            parents = await offload(_parents_in, job_input) | parents
+        job.model = await self._preparer.check_input(job.tenant, job.kind, options.model, job_input)
+        self._preparer.check_options(job.tenant, sender.admin, options)
+        if not job.retry_of:
+            self._preparer.check_retention(job.retention_seconds)
+        await adopt(self._store, job.tenant, parents)
+        job.parents = list(parents) or None
+        job.unresolved = isinstance(job_input, UnresolvedInput) or bool(addresses_in(job_input))
+        job.waits = bool(job.unresolved or parents or (options.start_at and options.start_at > datetime.now(UTC)))
 
     async def _store_job(self, sender: Sender, job: NewJob, job_input: JobInput, old_input: Json) -> JobRow | None:
         """None if its idempotency key is taken."""
-        files = self._store.files
-        copies = []
-        row = None
-        model = self._settings.models.get(job.model)
-        if model and model.reorder_seconds:
-            # Before pictures get ids, which differ for every job.
-            job.prefix_hashes = await offload(job_input.prefix_hashes, job.tenant, job.model) or None
-            job.reorder_seconds = model.reorder_seconds
-        try:
-            for option, (content, media_type) in (await offload(job_input.inline_files)).items():
-                draft = await files.write(job.tenant, content)
-                copies.append(draft.id)
-                job_input.use_file(option, (await files.publish(draft, option, media_type, "vision")).id)
-            named = await self._named_files(job.tenant, job_input)
-            job.files = [file.id for file in named]
-            job.cost = max(1, job_input.cost(sum(file.bytes for file in named)))
-            stored = old_input or await offload(job_input.stored)
-            job.input = await offload(dumps, stored)
-            job.needs = await offload(KINDS[job.kind].needs, stored)
+        async with self._preparer.filled(job, job_input, old_input) as stored:
             with self._store.tracer.span("submit", sender.traceparent, kind="producer") as span:
-                span.note_request(job.kind, job.model, stored)
+                span.note_request(job.kind, job.model, {} if job.unresolved else stored)
                 span.note(job_id=job.id, tenant=job.tenant, model=job.model)
                 job.traceparent = span.traceparent
                 row = await self._insert(job)
-            if row and row.input_omitted:
-                row.input, row.input_omitted = stored, False
-            return row
-        finally:
-            if row is None:
-                await files.discard(copies)
-
-    async def _named_files(self, tenant: str, job_input: JobInput) -> list[FileRow]:
-        files = self._store.files
-        named = [await files.find(tenant, file_id, f"input.{option}") for option, file_id in job_input.files().items()]
-        for file_id in await offload(job_input.possible_files):
-            try:
-                named.append(await files.find(tenant, file_id))
-            except Failure as failure:
-                # It may only look like a file's id. But in an outage, a real file must not be left unpinned.
-                if failure.code is not Code.FILE_NOT_FOUND:
-                    raise
-        return named
+            job.is_stored = row is not None
+        if row and row.input_omitted:
+            row.input, row.input_omitted = stored, False
+        if row and (job.unresolved or job.parents):
+            self.on_waiting()
+        return row
 
     async def _insert_all(self, jobs: list[NewJob]) -> list[JobRow | None]:
         rows = await self._store.transitions.submit(jobs)
         stored = [row for row in rows if row]
         for row in stored:
-            self._store.tickets.send(row.model)
+            if not row.waiting:
+                self._store.tickets.send(row.model)
         self._tasks.start(self._store.announce(stored))
         return rows
+
+
+def new_job(sender: Sender, kind: str, options: JobOptions, key: str | None, job_id: str = "") -> NewJob:
+    job = NewJob(
+        id=job_id or new_id("job"),
+        tenant=sender.tenant,
+        kind=kind,
+        metadata=dumps(options.metadata),
+        priority=options.priority,
+        group_name=options.group,
+        deadline_seconds=options.deadline_seconds,
+        start_at=options.start_at.astimezone(UTC).isoformat() if options.start_at else None,
+        idempotency_key=key,
+        webhook=pending_webhook(options.webhook.url) if options.webhook else None,
+        batch_id=sender.batch_id,
+    )
+    if sender.step:
+        job.workflow_id, job.step, job.item = sender.step
+    return job
+
+
+async def adopt(store: Store, tenant: str, parents: dict[str, str]) -> None:
+    """Make sure of the jobs that are about to be waited for. Each has the place that names it."""
+    ids = [parent for parent in parents if is_id("job", parent)]
+    found = await store.transitions.adopt(tenant, ids) if ids else set()
+    for parent, place in parents.items():
+        if parent not in found:
+            raise Failure(Code.JOB_NOT_FOUND, f"{place}: There is no job {quoted(parent)}.", place)
+
+
+def _parents_in(job_input: UnresolvedInput) -> dict[str, str]:
+    check_has_no_item(job_input.stored(), "input")
+    return {source.parent: place for source, place in sources_in(job_input.stored(), "input").items()}
 
 
 def key_reused(key: str | None, first_id: str) -> Failure:
@@ -192,6 +192,8 @@ def _input_to_retry(old: JobRow) -> JobInput:
     newer = "Retry it on an API replica of the release that took it"
     if old.kind not in KINDS:
         raise Failure(Code.UNSUPPORTED, f"kind: This release has no kind {quoted(old.kind)}. {newer}.", "kind")
+    if old.waiting and has_references(old.input):
+        return UnresolvedInput.of(old.input)
     try:
         return KINDS[old.kind].input.from_stored(old.input)
     except ValidationError as error:
@@ -200,9 +202,5 @@ def _input_to_retry(old: JobRow) -> JobInput:
         raise Failure(Code.UNSUPPORTED, message, f"input.{field}" if field else "input") from None
 
 
-def _pending_webhook(url: str) -> Json:
-    return {"url": url, "status": "pending", "attempts": 0, "error": None}
-
-
-def _fingerprint(request: Json) -> str:
-    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
+def fingerprint(request: Json) -> str:
+    return hashlib.sha256(json.dumps(request, sort_keys=True, default=str).encode()).hexdigest()

@@ -30,11 +30,11 @@ _FAILING_TICKS = 15
 
 
 class Keeper:
-    def __init__(self, settings: Settings, status: KeeperStatus, on_batches_due: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, status: KeeperStatus, on_due: Callable[[Survey], None]) -> None:
         self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self._tick = settings.tick_seconds
         self._status = status
-        self._on_batches_due = on_batches_due
+        self._on_due = on_due
         self._store = store = Store(settings, _PASS_CONNECTIONS)
         # The lease must not wait for a connection behind a slow pass.
         self._database = Database(required_url(settings, "database_url"), connections=1)
@@ -75,8 +75,8 @@ class Keeper:
 
     async def _take_turn(self) -> None:
         survey = await self._survey()
-        if survey.batches_due:
-            self._on_batches_due()
+        if survey.batches_due or survey.waits_due:
+            self._on_due(survey)
         self._jobs_run = bool(survey.work and survey.work.running_models)
         if self._status.leads != (leads := survey.work is not None):
             log.info("Replica %s %s the keeper's passes", self.id, "now runs" if leads else "no longer runs")

@@ -16,7 +16,11 @@ from stoker_api.keeper.tickets import TicketTopUp
 from stoker_api.keeper.unconfigured import UnconfiguredModels
 from stoker_api.keeper.unservable import UnservableJobs
 from stoker_api.keeper.webhooks import Webhooks
+from stoker_schemas.batches import Batch
+from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
+from stoker_schemas.workflows import event_of
+from stoker_store.jobs.deliveries import Deliveries
 from stoker_store.replicas import Replicas, Work
 from stoker_store.runtime.loops import Repeated, Tasks
 from stoker_store.store import Store
@@ -77,8 +81,23 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
     rescue = Rescue(store, settings)
     preemption = Preemption(store, replicas)
     unconfigured = UnconfiguredModels(store, settings, replicas)
-    webhooks = Webhooks(store.deliveries, settings, UrlSigner(store.files, settings), tasks)
+    signer = UrlSigner(store.files, settings)
+    webhooks = Webhooks(store.deliveries, settings, signer, tasks)
     retention = Retention(store)
+
+    async def batch_event(batch_id: str) -> Json:
+        batch = Batch.model_validate((await store.batches.find(None, batch_id)).to_json())
+        return {"batch_id": batch_id, "type": f"batch.{batch.status}", "data": batch.model_dump()}
+
+    async def workflow_event(workflow_id: str) -> Json:
+        return event_of(await store.workflows.to_json(await store.workflows.find(None, workflow_id)))
+
+    of_batches, of_workflows = (
+        Webhooks(
+            Deliveries(store.database, store.transitions.large_values, table), settings, signer, tasks, event_of=event
+        )
+        for table, event in [("batches", batch_event), ("workflows", workflow_event)]
+    )
 
     async def forget_the_dead(_: Work) -> None:
         await store.fleet.forget_dead_workers()
@@ -129,6 +148,16 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
             interval=tick,
         ),
         _Pass(name="webhooks", has_work=lambda work: work.webhooks_due, run=lambda _: webhooks.deliver_due()),
+        _Pass(
+            name="webhooks of batches",
+            has_work=lambda work: work.batch_webhooks_due,
+            run=lambda _: of_batches.deliver_due(),
+        ),
+        _Pass(
+            name="webhooks of workflows",
+            has_work=lambda work: work.workflow_webhooks_due,
+            run=lambda _: of_workflows.deliver_due(),
+        ),
         _Pass(name="retention", run=lambda _: retention.run(), interval=12 * tick),
         _Pass(name="room in Redis", run=lambda _: store.events.make_room(), interval=5 * tick),
         _Pass(name="forgetting", run=forget_the_dead, interval=60),

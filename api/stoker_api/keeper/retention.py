@@ -1,4 +1,4 @@
-"""Erases old batches and jobs, their events, and the files that no job made or names."""
+"""Erases old batches, workflows and jobs, their events, and the files that no job made or names."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ class Retention:
 
     async def run(self) -> int:
         removed = 0
-        while await self._store.batches.purge(BATCH):
+        while await self._store.batches.purge(BATCH) or await self._store.workflows.purge():
             await asyncio.sleep(0.02)
         while ids := await self._store.transitions.purge(BATCH):
             await self._store.events.erase(ids)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from stoker_api.keeper.keeper import Keeper
 from stoker_api.models.health import KeeperStatus
 from stoker_schemas.config import Settings
+from stoker_store.replicas import Survey
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +23,13 @@ class KeeperThread:
         self.status = KeeperStatus()
         self._stop: concurrent.futures.Future[None] = concurrent.futures.Future()
 
-    def start(self, on_batches_due: Callable[[], None]) -> None:
-        """`on_batches_due` is called on the caller's event loop."""
+    def start(self, on_due: Callable[[Survey], None]) -> None:
+        """`on_due` is called on the caller's event loop, when batches, workflows or waiting jobs are due."""
         loop = asyncio.get_running_loop()
 
-        def tell_api() -> None:
+        def tell_api(survey: Survey) -> None:
             if not self._stop.done():
-                loop.call_soon_threadsafe(on_batches_due)
+                loop.call_soon_threadsafe(on_due, survey)
 
         self._thread = threading.Thread(target=asyncio.run, args=[self._run(tell_api)], name="keeper", daemon=True)
         self._thread.start()
@@ -37,9 +38,9 @@ class KeeperThread:
         self._stop.set_result(None)
         await asyncio.to_thread(self._thread.join, _STOP_SECONDS)
 
-    async def _run(self, on_batches_due: Callable[[], None]) -> None:
+    async def _run(self, on_due: Callable[[Survey], None]) -> None:
         try:
-            async with Keeper(self._settings, self.status, on_batches_due).running():
+            async with Keeper(self._settings, self.status, on_due).running():
                 await asyncio.wrap_future(self._stop)
         except Exception:
             log.exception("The keeper has stopped")

@@ -1,4 +1,4 @@
-"""Delivers each job's terminal event to its webhook.
+"""Delivers the terminal event of each job, batch or workflow to its webhook.
 
 Tenants share no limit on deliveries under way, so receivers that hang delay only their own tenant's.
 """
@@ -8,13 +8,16 @@ import contextlib
 import logging
 import random
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 import httpx
 
 from stoker_api.auth.signed_urls import UrlSigner
-from stoker_api.keeper.webhook_request import Resolver, SignedBody, Undeliverable, WebhookClient, system_resolver
+from stoker_api.http.outbound import GuardedClient, PrivateAddress, Resolver, system_resolver
+from stoker_api.keeper.webhook_request import SignedBody, Undeliverable
+from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_store.jobs.deliveries import Deliveries, Delivery
 from stoker_store.jobs.rows import JobRow
@@ -51,12 +54,15 @@ class Webhooks:
         signer: UrlSigner,
         tasks: Tasks,
         resolve: Resolver = system_resolver,
+        event_of: Callable[[str], Awaitable[Json]] | None = None,
     ) -> None:
+        """`event_of` is for deliveries that are not of jobs."""
+        self._event_of = event_of
         self._deliveries = deliveries
         self._settings = settings
         self._signer = signer
         self._tasks = tasks
-        self._client = WebhookClient(settings.webhook_networks, resolve)
+        self._client = GuardedClient(settings.webhook_networks, resolve)
         self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)
         self._one_ended = asyncio.Event()
         # Hundreds of deliveries may start or end together, and must not take every connection.
@@ -96,16 +102,18 @@ class Webhooks:
         except DatabaseUnavailable:
             # It comes due again by itself.
             return
+        except PrivateAddress:
+            error, pauses = "The URL leads to a private address, and webhook_networks does not allow it.", []
         except (Undeliverable, httpx.InvalidURL, UnicodeError) as cause:
             error, pauses = str(cause), []
         except (httpx.HTTPError, OSError) as cause:
             lane.window = LEAST_WINDOW
             error = f"The receiver could not be reached: {type(cause).__name__}."
         except Exception:
-            log.exception("The webhook of job %s could not be sent", delivery.job_id)
+            log.exception("The webhook of %s could not be sent", delivery.job_id)
             error = "Something went wrong in the server. Its log has the details."
         if error:
-            log.warning("The webhook of job %s failed. %s", delivery.job_id, error, extra={"job_id": delivery.job_id})
+            log.warning("The webhook of %s failed. %s", delivery.job_id, error, extra={"job_id": delivery.job_id})
         retry_seconds = pauses[0] * random.uniform(1, 1.1) if error and pauses else None
         async with self._database_turn:
             await until_stored(partial(self._deliveries.record, delivery.job_id, error, retry_seconds))
@@ -118,11 +126,15 @@ class Webhooks:
         await self._signer.load()
         async with contextlib.AsyncExitStack() as stack:
             body = stack.enter_context(contextlib.closing(SignedBody()))
-            if not await self._write_small(body, delivery.job_id, keys):
+            if self._event_of:
+                async with self._database_turn:
+                    body.write(delivery.job_id, dumps(await self._event_of(delivery.job_id)).encode(), keys)
+            elif not await self._write_small(body, delivery.job_id, keys):
                 await stack.enter_async_context(lane.large_body)
                 await self._write_large(body, delivery.job_id, keys)
-            async with asyncio.timeout(_TIMEOUT + body.size / _SLOWEST_BYTES_PER_SECOND):
-                return await self._client.post(httpx.URL(delivery.url), body)
+            await stack.enter_async_context(asyncio.timeout(_TIMEOUT + body.size / _SLOWEST_BYTES_PER_SECOND))
+            async with self._client.stream("POST", httpx.URL(delivery.url), body.headers, body.chunks) as answer:
+                return answer.status_code
 
     async def _write_small(self, body: SignedBody, job_id: str, keys: list[bytes]) -> bool:
         """False if the job is large."""

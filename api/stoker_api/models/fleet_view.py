@@ -14,6 +14,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.fleet import Pool
 from stoker_store.fleet import ModelRow, WorkerRow, settings_digest
 from stoker_store.jobs.queries import Band, Load
+from stoker_store.jobs.rows import WAITING
 from stoker_store.postgres.grouping import Grouper
 from stoker_store.store import Store
 
@@ -156,7 +157,7 @@ class FleetView:
     def _unconfigured(self, tenant: str | None = None) -> list[str]:
         groups: list[Band | Load] = [*self._bands, *self._loads]
         names = {group.model for group in groups if tenant in (None, group.tenant)}
-        return sorted(names - self._settings.models.keys())
+        return sorted(name for name in names - self._settings.models.keys() if not name.startswith(WAITING))
 
     def _error(self, model: str) -> str | None:
         if self.state(model) == "removed":

@@ -11,6 +11,7 @@ from stoker_api.http.errors import documented
 from stoker_api.routes.dependencies import JobsDep, KeysDep, QueriesDep
 from stoker_schemas.access import BrowserToken, TokenRequest, UsageList
 from stoker_schemas.errors import Code, Failure
+from stoker_schemas.requests import UsageQuery
 
 router = APIRouter(prefix="/v1", tags=["access"], route_class=JsonRoute)
 
@@ -33,10 +34,9 @@ async def create_token(
 async def get_usage(
     caller: KeyHolder,
     queries: QueriesDep,
-    days: Annotated[int, Query(ge=1, le=3660, description="Today counts as one.")] = 30,
-    all_tenants: Annotated[bool, Query(description="For an admin.")] = False,
+    query: Annotated[UsageQuery, Query()],
 ) -> UsageList:
     """The tenant's work by day and model, newest first. It stays after the jobs have gone."""
-    if all_tenants and not caller.admin:
+    if query.all_tenants and not caller.admin:
         raise Failure(Code.FORBIDDEN, "all_tenants: Needs a key with role admin.", "all_tenants")
-    return UsageList(data=await queries.usage(None if all_tenants else caller.tenant, days))
+    return UsageList(data=await queries.usage(None if query.all_tenants else caller.tenant, query.days))

@@ -23,6 +23,7 @@ from stoker_api.streaming.follower import FollowerFactory
 from stoker_api.streaming.long_poll import LongPoll
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_api.streaming.websocket import SessionFactory
+from stoker_api.workflows.service import WorkflowService
 from stoker_schemas.config import Limits, Settings
 from stoker_store.batches import Batches
 from stoker_store.files.blobs import Blobs
@@ -61,3 +62,4 @@ FilesDep = Annotated[Files, _part(lambda state: state.store.files)]
 BlobsDep = Annotated[Blobs, _part(lambda state: state.store.files.blobs)]
 TicketsDep = Annotated[Tickets, _part(lambda state: state.store.tickets)]
 FleetDep = Annotated[Fleet, _part(lambda state: state.store.fleet)]
+WorkflowsDep = Annotated[WorkflowService, _part(lambda state: state.workflows)]

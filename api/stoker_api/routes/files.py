@@ -12,7 +12,9 @@ from stoker_api.auth.dependencies import KeyHolder, Uploader, key_holder
 from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.http.errors import documented
 from stoker_api.http.uploads import Upload, form_body
+from stoker_api.jobs.submit import key_reused
 from stoker_api.routes.dependencies import BlobsDep, FilesDep, LimitsDep, SignerDep
+from stoker_api.routes.jobs import IdempotencyKey
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.files import File, FileDeleted, FilePage
@@ -26,7 +28,12 @@ _BYTES: dict[str, object] = {"content": {"*/*": {}}}
 
 @router.post("", responses=documented(413), openapi_extra=form_body("file", purpose="One word, such as `batch`."))
 async def upload_file(
-    caller: Uploader, files: FilesDep, signer: SignerDep, limits: LimitsDep, request: Request
+    caller: Uploader,
+    files: FilesDep,
+    signer: SignerDep,
+    limits: LimitsDep,
+    request: Request,
+    idempotency_key: IdempotencyKey = None,
 ) -> File:
     """Store a file for jobs to name. It is kept for `retention_seconds`, and for as long as any such job is."""
     async with Upload(
@@ -37,7 +44,10 @@ async def upload_file(
             raise Failure(Code.INVALID_INPUT, f"purpose: Must be one word (got {quoted(purpose)}).", "purpose")
         for name in upload.fields:
             raise Failure(Code.INVALID_INPUT, f"{name}: The form takes one file and a purpose.", name)
-        return _described(signer, await upload.publish("file", purpose))
+        row = await upload.publish("file", purpose, idempotency_key)
+        if row.bytes != upload.drafts["file"][1].bytes:
+            raise key_reused(idempotency_key, row.id)
+        return _described(signer, row)
 
 
 @router.get("", responses=documented())

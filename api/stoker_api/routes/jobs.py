@@ -20,6 +20,7 @@ from stoker_schemas.jobs import Cancelled, Deleted, Group, Job, JobPage, Status
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.requests import AnyJobRequest, CancelRequest, JobFilter, JobQuery
 from stoker_store.jobs.rows import is_id
+from stoker_store.jobs.totals import totals_of
 
 router = APIRouter(prefix="/v1", tags=["jobs"], route_class=JsonRoute)
 
@@ -28,7 +29,7 @@ Prefer = Annotated[
     Header(description="`wait=N` holds the answer until the job ends, for up to 55 s.", examples=["wait=30"]),
 ]
 IdempotencyKey = Annotated[
-    Label | None, Header(description="A repeat of the request with this key answers the first job.")
+    Label | None, Header(description="A repeat of the request with this key is answered with what the first made.")
 ]
 Filter = TypeVar("Filter", bound=JobFilter)
 
@@ -45,7 +46,7 @@ async def submit_job(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Store a job and queue it. Once this has answered, the job ends in exactly one terminal state."""
-    wait = _wait(prefer)
+    wait = seconds_to_wait(prefer)
     return _accepted(await long_poll.submit(Sender.of(caller), request, idempotency_key, wait), wait)
 
 
@@ -81,13 +82,13 @@ async def cancel_jobs(
 @router.get("/jobs/{job_id}", response_model=Job, responses=documented(404))
 async def get_job(caller: Reader, long_poll: LongPollDep, job_id: str, prefer: Prefer = None) -> Response:
     """The job, with its partial `result` while it runs. A job that failed is still a 200."""
-    return _json((await long_poll.get(caller.tenant, job_id, _wait(prefer))).json)
+    return _json((await long_poll.get(caller.tenant, job_id, seconds_to_wait(prefer))).json)
 
 
 @router.post("/jobs/{job_id}/cancel", response_model=Job, responses=documented(404))
 async def cancel_job(caller: Canceller, long_poll: LongPollDep, job_id: str, prefer: Prefer = None) -> Response:
     """End a queued job now, or a running one within an engine step. It keeps what it had made. Idempotent."""
-    return _json((await long_poll.cancel(caller.tenant, job_id, _wait(prefer))).json)
+    return _json((await long_poll.cancel(caller.tenant, job_id, seconds_to_wait(prefer))).json)
 
 
 @router.post(
@@ -101,7 +102,7 @@ async def retry_job(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """A new job with the input, seed and settings of one that has ended."""
-    wait = _wait(prefer)
+    wait = seconds_to_wait(prefer)
     return _accepted(await long_poll.retry(Sender.of(caller), job_id, idempotency_key, wait), wait)
 
 
@@ -114,12 +115,13 @@ async def delete_job(caller: KeyHolder, jobs: JobsDep, job_id: str) -> Deleted:
 
 @router.get("/groups/{name:path}", responses=documented(404))
 async def get_group(caller: KeyHolder, queries: QueriesDep, name: Label) -> Group:
-    """How many of a group's jobs have each status. All are 0 for a name that no job has."""
-    counts = await queries.listings.group_counts(caller.tenant, name)
-    return Group(name=name, total=sum(counts.values()), counts=dict.fromkeys(Status, 0) | counts)
+    """How many of a group's jobs have each status, and their usage. All are 0 for a name that no job has."""
+    sums = await queries.listings.group_counts(caller.tenant, name)
+    counts = {status.value: sums.get(status, 0) for status in Status}
+    return Group(name=name, total=sum(counts.values()), counts=counts, **totals_of(sums))
 
 
-def _wait(prefer: str | None) -> float:
+def seconds_to_wait(prefer: str | None) -> float:
     found = prefer and re.search(r'(?i)(?:^|,)\s*wait\s*(?:=\s*"?([^",;]*)|$)', prefer)
     if not found:
         return 0

@@ -23,6 +23,7 @@ router = APIRouter(tags=["events"])
 
 After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the event with this `seq`.")]
 
+SSE_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _EXAMPLE = 'id: 1\nevent: queued\ndata: {"job_id":"job_…","seq":1,"type":"queued","data":{"queue":null}}\n\n'
 
 
@@ -68,9 +69,8 @@ class _EventStream(Response):
             async with self._follow(self._caller.tenant, self._job_id, self._after, budget) as follower:
                 if follower.finished:
                     return await super().__call__(scope, receive, send)
-                headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
                 async with contextlib.aclosing(_frames(follower)) as frames:
-                    return await StreamingResponse(frames, 200, headers, "text/event-stream")(scope, receive, send)
+                    return await StreamingResponse(frames, 200, SSE_HEADERS, "text/event-stream")(scope, receive, send)
 
 
 async def _frames(follower: Follower) -> AsyncGenerator[str, None]:

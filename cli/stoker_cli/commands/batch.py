@@ -1,78 +1,140 @@
 """`stoker batch`, and `stoker upload` for the files that its lines name."""
 
-import contextlib
-import hashlib
-import heapq
 import json
 import tempfile
-import time
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
-from stoker import Batch, Stoker
-from stoker.uploads import replacing
+from stoker import Batch
 from stoker_cli import options
-from stoker_cli.app import App
+from stoker_cli.app import App, Flags
+from stoker_cli.batches import run
+from stoker_cli.batches.table_output import write_table
+from stoker_cli.batches.table_task import TableTask
+from stoker_cli.batches.tables import PARQUET, pyarrow
+from stoker_cli.commands.generate import MaxNewTokens, System, structure
 from stoker_cli.following import PATIENCE_SECONDS
 from stoker_cli.terminal import notes, plain, write_json
-from stoker_cli.views.bar import Bar
-from stoker_schemas.batches import MAX_LINES
-from stoker_schemas.codec import Json, encoding_of
+from stoker_cli.views.totals import usage_in_words, warnings_in_words
+from stoker_schemas.batches import IS_AN_ARRAY
+from stoker_schemas.codec import Json
 
 app = App()
 
-_PART_BYTES = 200 * 2**20
 _SHOWN_ERRORS = 5
-_TAG = "stoker_batch_sha256"
+_TABLES = (".csv", ".tsv", *PARQUET)
 
 
-class _Part(NamedTuple):
-    path: Path
-    digest: str
-    lines_before: int
+@dataclass(frozen=True)
+class TableFlags(Flags):
+    prompt: Annotated[
+        str | None,
+        typer.Option(metavar="TEMPLATE", help="For a table: ask this of each row, with {column} for a cell."),
+    ] = None
+    embed: Annotated[str | None, typer.Option(metavar="COLUMN", help="For a table: embed this column.")] = None
+    json_schema: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Answer in this schema, a column for each property."),
+    ] = None
+    system: System = None
+    max_new_tokens: MaxNewTokens = None
+    model: options.ModelName = None
+    settings: options.Set = None
+    exact_cells: Annotated[
+        bool, typer.Option("--exact-cells", help="Put no apostrophe before a cell that a spreadsheet would run.")
+    ] = False
+
+    def task(self, file: Path) -> TableTask | None:
+        """None for a file of requests."""
+        if self.prompt is None and self.embed is None:
+            if file.suffix.lower() in _TABLES or self != TableFlags():
+                raise typer.BadParameter(
+                    "A table needs --prompt or --embed, and a file of requests takes no such flag."
+                )
+            return None
+        if self.embed is not None and (self.prompt is not None or self.system):
+            raise typer.BadParameter("Cannot be combined with --prompt or --system.", param_hint="--embed")
+        structured = structure(self.json_schema, None, None)
+        given = options.job_input(self.settings, max_new_tokens=self.max_new_tokens, structured=structured)
+        return TableTask(
+            file, prompt=self.prompt, embed=self.embed, system=self.system, model=self.model, options=given
+        )
 
 
 @app.command(rich_help_panel="Submit")
 def batch(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="JSONL, with a request on each line.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            exists=True,
+            dir_okay=False,
+            help="JSONL with a request on each line, or a table: CSV, TSV, JSONL or Parquet.",
+        ),
+    ],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", dir_okay=False, help="The default is FILE.results.jsonl.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            allow_dash=True,
+            help="Or - for stdout. The default is FILE.results, with its ending.",
+        ),
     ] = None,
     again: Annotated[bool, typer.Option("--again", help="Run the file anew, even if it has been run.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Run only the lines that failed again.")] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop the file's run, and write what it has.")] = False,
+    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Is sent each batch once it has ended.")] = None,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the batches' ids and return.")] = False,
     as_json: options.AsJson = False,
     *,
+    table: TableFlags,
     connection: options.Connection,
 ) -> None:
-    """Run a file of requests, and write a result for each line. Ctrl-C leaves it running; run it again to go on."""
-    output = options.writable(output or file.with_suffix(".results.jsonl"), file)
-    known = {} if again and not cancel else _known_batches(connection.client)
-    client = connection.connect(PATIENCE_SECONDS)
+    """Run a file of requests or a table, and write the results. Ctrl-C leaves it running; run it again to go on."""
+    task = table.task(file)
+    output = options.writable(output or file.with_suffix(f".results{file.suffix if task else '.jsonl'}"), file)
+    if output == options.DASH and as_json:
+        raise typer.BadParameter("With --json, the results need a file.", param_hint="--output")
+    if task and output.suffix.lower() in PARQUET:
+        pyarrow()
     with tempfile.TemporaryDirectory() as folder:
-        if not (parts := list(_split(file, Path(folder)))):
-            raise typer.BadParameter(f"{file} has no requests.")
-        if cancel and not (parts := [part for part in parts if part.digest in known]):
-            raise typer.BadParameter(f"{file} has not been run, or has changed since.", param_hint="--cancel")
-        batches = [
-            client.cancel_batch(known[part.digest]) if cancel else _start(client, part, known.get(part.digest))
-            for part in parts
-        ]
-        if not detach:
-            batches = _await_all(client, batches)
+        parts = _parts(file, task, Path(folder))
+        known = {} if again and not (cancel or retry) else run.known_batches(connection.client)
+        client = connection.connect(PATIENCE_SECONDS)
+        if (cancel or retry) and not (parts := [part for part in parts if part.digest in known]):
+            raise typer.BadParameter(
+                f"{file} has not been run, or has changed since.", param_hint="--cancel" if cancel else "--retry"
+            )
+        if cancel:
+            batches = [client.cancel_batch(known[part.digest]) for part in parts]
+        elif retry:
+            batches = [run.retry(client, known[part.digest]) for part in parts]
+        else:
+            batches = [run.start(client, part, known.get(part.digest), webhook) for part in parts]
+        batches = batches if detach else run.await_all(client, batches)
         for one in batches:
             if as_json:
                 write_json(one)
             elif detach:
                 print(one.id)
-        if not detach:
-            records = []
-            for part, ended in zip(parts, batches, strict=True):
-                records += _records(client, part, ended)
-            _write(heapq.merge(*records, key=lambda record: record["line"]), output)
+        if detach:
+            return
+        chains = {part: run.with_earlier(client, one) for part, one in zip(parts, batches, strict=True)}
+        tally = _Tally()
+        records = tally.counting(run.records(client, chains))
+        with options.writing(output) as target:
+            if task:
+                name = file if output == options.DASH else output
+                write_table(target, name, task.table, task.added, task.answers(records), table.exact_cells)
+            else:
+                target.writelines(f"{json.dumps(record)}\n".encode() for record in records)
+    tally.report(output, [one for chain in chains.values() for one in chain], task.unreadable if task else 0)
 
 
 @app.command(rich_help_panel="Submit")
@@ -87,94 +149,43 @@ def upload(
         print(client.upload(file).id, flush=True)
 
 
-def _split(file: Path, folder: Path) -> Iterator[_Part]:
-    """As UTF-8 with plain line ends. Bytes that are not UTF-8 pass, for the server to report with their line."""
-    with file.open("rb") as raw:
-        encoding = encoding_of(raw.read(2))
-    with file.open(encoding=encoding, errors="replace" if encoding == "utf-16" else "surrogateescape") as lines:
-        count = 0
-        line = lines.readline()
-        while line:
-            before = count
-            digest = hashlib.sha256(f"{before}\n".encode())
-            blank = True
-            path = folder / f"{before}.jsonl"
-            with path.open("wb") as part:
-                while line and count - before < MAX_LINES and part.tell() < _PART_BYTES:
-                    encoded = line.encode(errors="surrogateescape")
-                    part.write(encoded)
-                    digest.update(encoded)
-                    count += 1
-                    blank = blank and line.isspace()
-                    line = lines.readline()
-            if not blank:
-                yield _Part(path=path, digest=digest.hexdigest(), lines_before=before)
+def _parts(file: Path, task: TableTask | None, folder: Path) -> list[run.Part]:
+    requests = folder / "requests.jsonl" if task else file
+    if task:
+        task.write_requests(requests)
+    if not (parts := list(run.split(requests, folder))):
+        raise typer.BadParameter(f"{file} has no {'rows' if task else 'requests'}.")
+    with parts[0].path.open("rb") as first:
+        if first.read(4096).lstrip().startswith(b"["):
+            raise typer.BadParameter(IS_AN_ARRAY)
+    return parts
 
 
-def _known_batches(client: Stoker) -> dict[str, Batch]:
-    """The newest for each part. The server remembers them, so any machine can go on with a run."""
-    return {one.metadata.get(_TAG, ""): one for one in reversed(list(client.batches()))}
+class _Tally:
+    def __init__(self) -> None:
+        self._completed = self._failed = 0
+        self._warnings: Counter[str] = Counter()
 
-
-def _start(client: Stoker, part: _Part, known: Batch | None) -> Batch:
-    if known and not known.cancelling_at and known.status != "failed":
-        notes.print(f"Going on with {known.id}. --again would run its lines anew.")
-        return known
-    return client.create_batch(client.upload(part.path, purpose="batch"), metadata={_TAG: part.digest})
-
-
-def _await_all(client: Stoker, batches: list[Batch]) -> list[Batch]:
-    try:
-        with contextlib.closing(Bar("Running")) as bar:
-            while not all(one.ended for one in batches):
-                time.sleep(0.3)
-                batches = [one if one.ended else client.batch(one) for one in batches]
-                total = sum(one.request_counts.total for one in batches)
-                completed = sum(one.request_counts.completed for one in batches)
-                failed = sum(one.request_counts.failed for one in batches)
-                bar.show(completed + failed, total or None, f"{completed:,} of {total:,} done, {failed:,} failed")
-    except KeyboardInterrupt:
-        notes.print(
-            "The batch goes on. To collect it, run `stoker batch` on the file with no --again. --cancel stops it."
-        )
-        raise typer.Exit(130) from None
-    return batches
-
-
-def _records(client: Stoker, part: _Part, ended: Batch) -> list[Iterator[Json]]:
-    """Its outputs and its errors, each in order, with lines numbered as in the whole file."""
-
-    def renumbered(record: Json) -> Json:
-        record["line"] += part.lines_before
-        if error := record["error"]:
-            message = f"Line {record['line']}: {error['message'].removeprefix('Line ' + str(error['line']) + ': ')}"
-            error |= {"line": record["line"], "message": message}
-            record["response"] = record["response"] and record["response"] | {"body": {"error": error}}
-        return record
-
-    def read(file_id: str) -> Iterator[Json]:
-        copy = part.path.with_name(file_id)
-        client.save(file_id, copy)
-        with copy.open() as lines:
-            yield from (renumbered(json.loads(line)) for line in lines)
-
-    if files := [file_id for file_id in (ended.output_file_id, ended.error_file_id) if file_id]:
-        return list(map(read, files))
-    error = ended.errors.data[-1].model_dump() | {"line": 1} if ended.errors else None
-    return [iter([renumbered({"custom_id": None, "line": 1, "response": None, "error": error})])]
-
-
-def _write(records: Iterator[Json], output: Path) -> None:
-    completed = failed = 0
-    with replacing(output) as target:
+    def counting(self, records: Iterator[Json]) -> Iterator[Json]:
         for record in records:
-            target.write(f"{json.dumps(record)}\n".encode())
-            if not record["error"]:
-                completed += 1
-                continue
-            failed += 1
-            if failed <= _SHOWN_ERRORS:
+            self._warnings.update({warning["code"] for warning in record.get("warnings", ())})
+            self._completed += not record["error"]
+            self._failed += bool(record["error"])
+            if record["error"] and self._failed <= _SHOWN_ERRORS:
                 notes.print(plain(record["error"]["message"]), style="red")
-    notes.print(f"{completed:,} done and {failed:,} failed. The results are in {output}.")
-    if failed:
-        raise typer.Exit(1)
+            yield record
+
+    def report(self, output: Path, batches: list[Batch], unreadable: int) -> None:
+        for warning in warnings_in_words(self._warnings):
+            notes.print(warning, style="yellow")
+        if unreadable:
+            notes.print(f"{unreadable:,} of the answers did not fill the columns. `error` says why.", style="red")
+        sentences = [
+            f"{self._completed:,} done and {self._failed:,} failed.",
+            usage_in_words(one.usage for one in batches),
+        ]
+        sentences += [] if output == options.DASH else [f"The results are in {output}."]
+        sentences += ["--retry runs the failed ones again."] if self._failed else []
+        notes.print(" ".join(filter(None, sentences)))
+        if self._failed or unreadable:
+            raise typer.Exit(1)

@@ -32,7 +32,9 @@ def embed(
     if lines:
         # Blank lines count, so that line N of the output belongs to line N of the file.
         content = read_text(lines).replace("\r\n", "\n").replace("\r", "\n")
-        texts = content.removesuffix("\n").split("\n") if content else []
+        if not content:
+            raise typer.BadParameter(f"{'stdin' if lines == options.DASH else lines} is empty.", param_hint="--lines")
+        texts = content.removesuffix("\n").split("\n")
     elif texts == ["-"]:
         texts = [read_text(Path("-"))]
     input = flags.input(texts=texts, normalize=normalize, truncate=truncate)

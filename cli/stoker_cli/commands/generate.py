@@ -48,7 +48,7 @@ def generate(
     input = flags.input(
         stop=stop or None,
         adapter=adapter,
-        structured=_structure(json_schema, regex, choice),
+        structured=structure(json_schema, regex, choice),
         max_new_tokens=max_new_tokens,
         temperature=temperature,
         top_p=top_p,
@@ -122,7 +122,7 @@ def read_text(file: Path) -> str:
         raise typer.BadParameter(f"{name} is not UTF-8: byte {error.start} is invalid.") from None
 
 
-def _structure(schema: Path | None, regex: str | None, choice: list[str] | None) -> dict[str, Any] | None:
+def structure(schema: Path | None, regex: str | None, choice: list[str] | None) -> dict[str, Any] | None:
     try:
         parsed = json.loads(read_text(schema)) if schema else None
     except ValueError as error:

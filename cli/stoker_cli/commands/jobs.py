@@ -11,15 +11,13 @@ from stoker.calls import Filters
 from stoker_cli import options
 from stoker_cli.app import App
 from stoker_cli.following import PATIENCE_SECONDS, deliver, follow, report
-from stoker_cli.terminal import out, plain, table, write_json
+from stoker_cli.terminal import STATUS_COLOURS, out, plain, table, write_json
 
 app = App()
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 StatusFilter = Annotated[Status | None, typer.Option(help="Only jobs with this status.")]
 KindFilter = Annotated[str | None, typer.Option(help="Only jobs of this kind.")]
-
-_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "cancelled": "yellow", "expired": "yellow"}
 
 
 @app.command(rich_help_panel="Jobs")
@@ -42,7 +40,7 @@ def jobs(
     listing = table("ID", "KIND", "MODEL", "STATUS", "AGE", "PROGRESS")
     for job in found:
         listing.add_row(
-            job.id, job.kind, job.model, job.status, _age(job), _progress(job), style=_COLOURS.get(job.status)
+            job.id, job.kind, job.model, job.status, _age(job), _progress(job), style=STATUS_COLOURS.get(job.status)
         )
     out.print(listing)
 

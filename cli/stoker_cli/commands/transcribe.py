@@ -1,18 +1,18 @@
 """`stoker transcribe`."""
 
-import contextlib
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from stoker import Job, Stoker
+from stoker import Job, Status
 from stoker.uploads import replacing
 from stoker_cli import options
 from stoker_cli.app import App
-from stoker_cli.terminal import write
-from stoker_cli.views.bar import Bar
+from stoker_cli.following import PATIENCE_SECONDS, follow
+from stoker_cli.recordings import Recording, find_recordings, transcript_paths
+from stoker_cli.terminal import notes, plain, write, write_json
 from stoker_cli.views.whisper import RecordingBar, WhisperView
 from stoker_schemas.transcripts import render
 from stoker_schemas.whisper import WhisperResult
@@ -28,11 +28,16 @@ class Format(StrEnum):
 
 @app.command(rich_help_panel="Submit")
 def transcribe(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Audio, or video with a sound track.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Audio or video: files, folders, addresses, or - for stdin.")
+    ],
     format: Annotated[
         Format | None, typer.Option("--format", "-f", help="The default is the ending of --output, or txt.")
     ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", dir_okay=False, help="Write to this file.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", allow_dash=True, help="Write to this file, or for several, into this folder."),
+    ] = None,
     language: Annotated[str | None, typer.Option("--language", "-l", help="Detected if not given.")] = None,
     translate: Annotated[bool, typer.Option("--translate", help="Write English, whatever is spoken.")] = False,
     words: Annotated[bool, typer.Option("--words", help="Time each word. Slower; subtitles fit better.")] = False,
@@ -42,13 +47,10 @@ def transcribe(
     *,
     flags: options.KindSubmission,
 ) -> None:
-    """Transcribe a recording. Ctrl-C cancels the job, and keeps what is finished."""
+    """Transcribe recordings. Several get a transcript beside each. Ctrl-C cancels, and keeps what is finished."""
     if flags.detach and (format or output):
         raise typer.BadParameter("A detached job is not waited for, so no transcript is written.")
-    if flags.as_json and format and not output:
-        raise typer.BadParameter("With --json, the transcript needs --output.", param_hint="--format")
-    output = output and options.writable(output, file)
-    format = format or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.txt)
+    recordings = find_recordings(files)
     input = flags.input(
         language=language,
         task="translate" if translate else None,
@@ -57,8 +59,14 @@ def transcribe(
         hotwords=hotword or None,
         num_beams=beams,
     )
-    input["file_id"] = _upload(flags.client, file)
-    job = flags.submit("whisper", input, flags.model)
+    if len(files) > 1 or Path(files[0]).is_dir() or (output and output.is_dir()):
+        _transcribe_all(recordings, input, format or Format.txt, output, flags)
+        return
+    output = None if output == options.DASH else output and options.writable(output, Path(files[0]))
+    if flags.as_json and format and not output:
+        raise typer.BadParameter("With --json, the transcript needs --output.", param_hint="--format")
+    format = format or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.txt)
+    job = flags.submit("whisper", input | {"file_id": recordings[0].file_id(flags.client)}, flags.model)
     if not output and format is Format.txt:
         flags.deliver(job, WhisperView())
         return
@@ -70,9 +78,48 @@ def transcribe(
     _save(job, format, output)
 
 
-def _upload(client: Stoker, file: Path) -> str:
-    with contextlib.closing(Bar("Uploading")) as bar:
-        return client.upload(file, on_progress=lambda sent, size: bar.show(sent, size, f"{sent / 1e6:.0f} MB")).id
+def _transcribe_all(
+    recordings: list[Recording],
+    input: dict[str, Any],
+    format: Format,
+    folder: Path | None,
+    flags: options.KindSubmission,
+) -> None:
+    """One that fails does not stop the others."""
+    targets = [] if flags.detach else transcript_paths(recordings, format.value, folder)
+    client, jobs, failed = flags.connect(PATIENCE_SECONDS), [], 0
+    try:
+        for recording in recordings:
+            jobs.append(flags.submit("whisper", input | {"file_id": recording.file_id(client)}, flags.model))
+            if flags.detach and flags.as_json:
+                write_json(jobs[-1])
+            elif flags.detach:
+                print(jobs[-1].id, flush=True)
+        for recording, job, target in zip(recordings, jobs, targets, strict=False):
+            job = follow(client, job, RecordingBar())
+            _save(job, format, target)
+            if flags.as_json:
+                write_json(job)
+            elif job.result:
+                write(f"{target}\n")
+            failed += not _report(recording, job)
+    except KeyboardInterrupt:
+        # The last first, so that none starts in the place of one that was stopped.
+        stopped = [client.cancel(job) for job in reversed(jobs)]
+        for job, target in zip(reversed(stopped), targets, strict=False):
+            _save(job, format, target)
+        raise typer.Exit(130) from None
+    if failed:
+        notes.print(f"{failed} of {len(jobs)} failed.", style="red")
+        raise typer.Exit(1)
+
+
+def _report(recording: Recording, job: Job) -> bool:
+    for warning in job.warnings:
+        notes.print(plain(f"{recording.source}: {warning.message}"), style="yellow")
+    if job.status != Status.SUCCEEDED:
+        notes.print(plain(f"{recording.source}: {job.error.message if job.error else job.status}"), style="red")
+    return job.status == Status.SUCCEEDED
 
 
 def _save(job: Job, format: Format, output: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""Indexes for every listing, and revision 7's summaries of the jobs that were there before it.
+"""Indexes for every listing, and the heads of the queues that were there before revision 7.
 
 This reads the whole table, so it runs outside a transaction and blocks no write. Each step is safe to repeat.
 """
@@ -29,15 +29,6 @@ _FIND_HEADS = """
     SELECT DISTINCT ON (model, tenant, priority) model, priority, tenant, created_at, id FROM jobs
     WHERE status = 'queued' ORDER BY model, tenant, priority DESC, created_at, id
 """
-# One statement sees the jobs and the counts at one moment, so the difference is what the triggers have not counted.
-_COUNT_GROUPS = """
-    INSERT INTO group_counts (tenant, group_name, status, jobs)
-    SELECT tenant, group_name, status, sum(jobs) FROM (
-        SELECT tenant, group_name, status, 1 AS jobs FROM jobs
-        WHERE group_name IS NOT NULL AND finish_number IS NOT NULL
-        UNION ALL SELECT tenant, group_name, status, -jobs FROM group_counts
-    ) AS uncounted GROUP BY tenant, group_name, status HAVING sum(jobs) <> 0
-"""
 
 
 def upgrade() -> None:
@@ -47,6 +38,5 @@ def upgrade() -> None:
             # A build that was interrupted leaves an index that no query can use.
             op.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
             op.execute(f"CREATE INDEX CONCURRENTLY {name} ON jobs {definition}")
-    op.execute(_COUNT_GROUPS)
     for name in _REPLACED:
         op.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")

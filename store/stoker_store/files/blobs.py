@@ -49,8 +49,7 @@ class Blobs:
             return GCSStore.from_url(self._url, client_options=_client_options("GOOGLE"))
         if self._url.startswith("az://"):
             return AzureStore.from_url(self._url, client_options=_client_options("AZURE"))
-        # Files go one at a time anyway, and some servers have no bulk delete.
-        return S3Store.from_url(self._url, client_options=_client_options("AWS"), disable_bulk_delete=True)
+        return s3_store(self._url)
 
     async def write(self, file_id: str, chunks: AsyncIterator[bytes]) -> int:
         """Returns the size once the bytes are safe. An error from `chunks` comes out as it is."""
@@ -139,6 +138,11 @@ class Blobs:
                 # What obstore was still writing when its process died.
                 (self._folder / f"{_key(file_id)}#1").unlink(missing_ok=True)
             await self._store.delete_async(_key(file_id))
+
+
+def s3_store(url: str) -> S3Store:
+    # Files go one at a time anyway, and some servers have no bulk delete.
+    return S3Store.from_url(url, client_options=_client_options("AWS"), disable_bulk_delete=True)
 
 
 def _key(file_id: str) -> str:

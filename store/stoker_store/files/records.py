@@ -39,10 +39,15 @@ _BEGIN = text("INSERT INTO files (id, tenant, retained_until) VALUES (:id, :tena
 # An output has no time of its own: it stays for as long as its job does.
 _PUBLISH = text(f"""
     UPDATE files SET live_id = id, filename = :filename, content_type = :content_type, purpose = :purpose,
-        bytes = :bytes, job_id = CAST(:job_id AS text), retained_until = now() + make_interval(secs => :retention)
+        idempotency_key = :key, bytes = :bytes, job_id = CAST(:job_id AS text),
+        retained_until = now() + make_interval(secs => :retention)
     WHERE id = :id AND (CAST(:job_id AS text) IS NULL OR EXISTS (
         SELECT FROM jobs WHERE id = CAST(:job_id AS text) AND epoch = :epoch FOR KEY SHARE))
     RETURNING {_COLUMNS}
+""")
+_BY_KEY = text(f"""
+    SELECT {_COLUMNS} FROM files
+    WHERE tenant = (SELECT tenant FROM files WHERE id = :id) AND idempotency_key = :key AND live_id IS NOT NULL
 """)
 _UNPIN_ENDED = text(
     "DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL"
@@ -50,7 +55,8 @@ _UNPIN_ENDED = text(
 _UNPUBLISH = text("UPDATE files SET live_id = NULL, job_id = NULL, retained_until = now() WHERE id = :id")
 _UNUSED = """job_id IS NULL AND retained_until <= now()
     AND NOT EXISTS (SELECT FROM file_pins WHERE file_id = files.id)
-    AND NOT EXISTS (SELECT FROM batches WHERE pinned_id = files.id)"""
+    AND NOT EXISTS (SELECT FROM batches WHERE pinned_id = files.id)
+    AND NOT EXISTS (SELECT FROM workflow_files WHERE file_id = files.id)"""
 _UNPUBLISH_UNUSED = text(f"""
     UPDATE files SET live_id = NULL WHERE id = ANY(ARRAY(
         SELECT id FROM files WHERE {_UNUSED} ORDER BY retained_until LIMIT :limit FOR UPDATE SKIP LOCKED))
@@ -91,18 +97,41 @@ class Files:
             raise
 
     async def publish(
-        self, draft: Draft, filename: str, content_type: str, purpose: str, made_by: JobRow | None = None
+        self,
+        draft: Draft,
+        filename: str,
+        content_type: str,
+        purpose: str,
+        made_by: JobRow | None = None,
+        *,
+        key: str | None = None,
+        retention_seconds: float | None = None,
     ) -> FileRow:
-        found = await self._fetch(
-            _PUBLISH,
-            **draft._asdict(),
-            filename=storable(filename, 255),
-            content_type=content_type,
-            purpose=purpose,
-            job_id=made_by and made_by.id,
-            epoch=made_by.epoch if made_by else 0,
-            retention=0 if made_by else self._retention,
-        )
+        """If another file has the idempotency key, this one is erased and that is returned."""
+        retention = 0 if made_by else retention_seconds or self._retention
+        while True:
+            if key and (first := await self._fetch(_BY_KEY, id=draft.id, key=key)):
+                if first[0].id != draft.id:
+                    await self.discard([draft.id])
+                return FileRow(*first[0])
+            try:
+                return await self._publish(
+                    draft,
+                    made_by,
+                    filename=storable(filename, 255),
+                    content_type=content_type,
+                    purpose=purpose,
+                    key=key,
+                    retention=retention,
+                )
+            except exc.IntegrityError:
+                # A repeat of the upload took the key just now.
+                if not key:
+                    raise
+
+    async def _publish(self, draft: Draft, made_by: JobRow | None, **values: Any) -> FileRow:
+        owner: dict[str, Any] = {"job_id": made_by and made_by.id, "epoch": made_by.epoch if made_by else 0}
+        found = await self._fetch(_PUBLISH, **draft._asdict(), **owner, **values)
         if not found:
             await self._eraser.erase([draft.id])
             raise Failure(Code.WORKER_LOST, "The job has moved on, so this attempt can store nothing.")
@@ -137,7 +166,7 @@ class Files:
         try:
             await self._fetch(_UNPUBLISH, id=file_id)
         except exc.IntegrityError:
-            message = f"A job or a batch that has not ended needs {file_id}. Cancel it or wait for it."
+            message = f"A job, batch or workflow that has not ended needs {file_id}. Cancel it or wait for it."
             raise Failure(Code.FILE_IN_USE, message) from None
         # It is gone for every reader, and the next sweep would finish this.
         with contextlib.suppress(Failure):

@@ -1,11 +1,11 @@
-"""Webhooks that are due. The statement that ends a job makes its webhook due, so none can be missed."""
+"""Webhooks that are due. The statement that ends a job, batch or workflow makes its one due, so none is missed."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import text
+from sqlalchemy import TextClause, text
 
-from stoker_schemas.codec import dumps, storable
+from stoker_schemas.codec import Json, dumps, storable
 from stoker_store.jobs.large_values import LargeValues, without_large_values
 from stoker_store.jobs.rows import COLUMNS, JobRow
 from stoker_store.postgres.database import Database
@@ -19,34 +19,46 @@ def _owner(table: str) -> str:
     return f"replace({table}.tenant, '{DELETED}', '')"
 
 
-# Each tenant's line is found by one step through the index, so the length of another's costs it nothing.
-_TAKE = text(f"""
-    WITH RECURSIVE waiting AS (
-        SELECT min(tenant) AS tenant FROM jobs WHERE webhook_due_at IS NOT NULL
-        UNION ALL
-        SELECT (SELECT min(tenant) FROM jobs WHERE webhook_due_at IS NOT NULL AND tenant > waiting.tenant)
-        FROM waiting WHERE tenant IS NOT NULL
-    )
-    UPDATE jobs SET webhook_due_at = now() + make_interval(secs => :seconds),
-        webhook = webhook || jsonb_build_object('attempts', (webhook ->> 'attempts')::int + 1)
-    WHERE id = ANY(ARRAY(
-        SELECT due.id FROM waiting, LATERAL (
-            SELECT id FROM jobs
-            WHERE tenant = waiting.tenant AND webhook_due_at <= now() AND id <> ALL(CAST(:under_way AS text[]))
-            ORDER BY webhook_due_at LIMIT coalesce((CAST(:room AS jsonb) ->> {_owner("waiting")})::int, :usual_room)
-            FOR UPDATE SKIP LOCKED
-        ) AS due))
-    RETURNING id, {_owner("jobs")}, webhook ->> 'url', (webhook ->> 'attempts')::int
-""")
+def _take(table: str) -> TextClause:
+    # Each tenant's line is found by one step through the index, so the length of another's costs it nothing.
+    return text(f"""
+        WITH RECURSIVE waiting AS (
+            SELECT min(tenant) AS tenant FROM {table} WHERE webhook_due_at IS NOT NULL
+            UNION ALL
+            SELECT (SELECT min(tenant) FROM {table} WHERE webhook_due_at IS NOT NULL AND tenant > waiting.tenant)
+            FROM waiting WHERE tenant IS NOT NULL
+        )
+        UPDATE {table} SET webhook_due_at = now() + make_interval(secs => :seconds),
+            webhook = webhook || jsonb_build_object('attempts', (webhook ->> 'attempts')::int + 1)
+        WHERE id = ANY(ARRAY(
+            SELECT due.id FROM waiting, LATERAL (
+                SELECT id FROM {table}
+                WHERE tenant = waiting.tenant AND webhook_due_at <= now() AND id <> ALL(CAST(:under_way AS text[]))
+                ORDER BY webhook_due_at LIMIT coalesce((CAST(:room AS jsonb) ->> {_owner("waiting")})::int, :usual_room)
+                FOR UPDATE SKIP LOCKED
+            ) AS due))
+        RETURNING id, {_owner(table)}, webhook ->> 'url', (webhook ->> 'attempts')::int
+    """)
+
+
+def _record(table: str) -> TextClause:
+    return text(f"""
+        UPDATE {table} SET webhook = webhook || CAST(:outcome AS jsonb),
+            webhook_due_at = now() + make_interval(secs => :retry)
+        WHERE id = :id AND webhook_due_at IS NOT NULL
+    """)
+
+
 _JOB = text(without_large_values(f"(SELECT {COLUMNS} FROM jobs WHERE id = :id)"))
-_RECORD = text("""
-    UPDATE jobs SET webhook = webhook || CAST(:outcome AS jsonb), webhook_due_at = now() + make_interval(secs => :retry)
-    WHERE id = :id AND webhook_due_at IS NOT NULL
-""")
+
+
+def pending_webhook(url: str) -> Json:
+    return {"url": url, "status": "pending", "attempts": 0, "error": None}
 
 
 class Delivery(NamedTuple):
     job_id: str
+    """Or a batch's or a workflow's."""
     tenant: str
     url: str
     attempts: int
@@ -54,8 +66,8 @@ class Delivery(NamedTuple):
 
 
 class Deliveries:
-    def __init__(self, database: Database, large_values: LargeValues) -> None:
-        self._fetch = database.fetch
+    def __init__(self, database: Database, large_values: LargeValues, table: str = "jobs") -> None:
+        self._fetch, self._take, self._record = database.fetch, _take(table), _record(table)
         self.load = large_values.load
 
     async def take(
@@ -63,7 +75,7 @@ class Deliveries:
     ) -> list[Delivery]:
         """Each tenant's oldest, as many as its room. They are due again after `seconds`, in case this replica dies."""
         found = await self._fetch(
-            _TAKE, room=dumps(room), usual_room=usual_room, under_way=list(under_way), seconds=seconds
+            self._take, room=dumps(room), usual_room=usual_room, under_way=list(under_way), seconds=seconds
         )
         return [Delivery(*row) for row in found]
 
@@ -75,4 +87,4 @@ class Deliveries:
     async def record(self, job_id: str, error: str | None, retry_seconds: float | None) -> None:
         status = "delivered" if error is None else "failed" if retry_seconds is None else "pending"
         outcome = dumps({"status": status, "error": error and storable(error, 300)})
-        await self._fetch(_RECORD, id=job_id, outcome=outcome, retry=retry_seconds)
+        await self._fetch(self._record, id=job_id, outcome=outcome, retry=retry_seconds)

@@ -4,6 +4,7 @@ The indexes hold them in runs: one for each status, kind and model. A listing fi
 one that its filter allows, and merges those. So four indexes serve every combination of filters.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from sqlalchemy import TextClause, func, select, text
 from stoker_schemas.config import Settings
 from stoker_schemas.jobs import ENDED, Status
 from stoker_schemas.requests import JobFilter, JobQuery
-from stoker_store.jobs.rows import FIELDS, JobRow
+from stoker_store.jobs.rows import FIELDS, WAITING, JobRow
 from stoker_store.postgres.database import Database
 
 # A brief page keeps little of what it reads, so it may read several pages' worth, one after another.
@@ -61,7 +62,8 @@ def _page_statement(*, finished: bool, grouped: bool, brief: bool) -> TextClause
             ) AS next WHERE ({owner_values}) = ({", ".join(f"runs.{name}" for name in names[:-3])})
         ), allowed AS (
             SELECT * FROM runs WHERE ({owner}) = ({owner_values}) AND status = ANY(CAST(:statuses AS text[]))
-                AND kind = coalesce(:kind, kind) AND model = coalesce(:model, model)
+                AND kind = coalesce(:kind, kind)
+                AND (CAST(:model AS text) IS NULL OR model IN (:model, '{WAITING}' || :model))
         ), found AS MATERIALIZED (
             SELECT ARRAY(
                 SELECT {key} FROM allowed AS runs, LATERAL (
@@ -97,6 +99,8 @@ _GROUP_COUNTS = text("""
     UNION ALL
     SELECT status, count(*) FROM jobs
     WHERE tenant = :tenant AND group_name = :name AND status IN ('queued', 'running') GROUP BY status
+    UNION ALL
+    SELECT 'failed', refused FROM batches WHERE id = :name AND tenant = :tenant
 """)
 
 
@@ -129,7 +133,11 @@ class Listings:
         return [rows[job_id] for job_id in ids if job_id in rows]
 
     async def group_counts(self, tenant: str, name: str) -> dict[str, int]:
-        return {row[0]: row[1] for row in await self._fetch(_GROUP_COUNTS, reader=tenant, tenant=tenant, name=name)}
+        """Its jobs by status, and the other sums that `totals_of` reads."""
+        sums: Counter[str] = Counter()
+        for measure, amount in await self._fetch(_GROUP_COUNTS, reader=tenant, tenant=tenant, name=name):
+            sums[measure] += amount
+        return dict(+sums)
 
     async def _listed(self, tenant: str, query: JobQuery, *, finished: bool, **bounds: Any) -> Page:
         statement = _page_statement(finished=finished, grouped=query.group is not None, brief=query.brief)

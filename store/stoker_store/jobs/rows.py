@@ -17,6 +17,9 @@ TAKEN_BACK = {
     "message": "The worker was lost, and Redis lacked its events. Output since the last checkpoint may be taken back.",
 }
 
+WAITING = "waiting:"
+"""Put before the model of a job that is not yet due. No pool has such a name, so no release's workers claim it."""
+
 _last_stamp = 0
 
 
@@ -72,10 +75,20 @@ class JobRow:
     details: Json | None
     counted: dict[str, float] | None
     first_output_seconds: float | None
+    start_at: datetime | None
+    parents: list[str] | None
+    retention_seconds: float | None
+    has_children: bool
     input_omitted: bool = False
     """The input is large, and was left in Postgres. `LargeValues.load` fetches it."""
     result_omitted: bool = False
     """The same for `result`, `checkpoint` and `details`, which only make sense together."""
+    waiting: bool = False
+    """It is not yet due, or ended before it was. Its input may still have references."""
+
+    def __post_init__(self) -> None:
+        if self.model.startswith(WAITING):
+            self.model, self.waiting = self.model.removeprefix(WAITING), True
 
     @property
     def ended(self) -> bool:
@@ -150,6 +163,8 @@ class JobRow:
             "group": self.group_name,
             "metadata": self.metadata,
             "retry_of": self.retry_of,
+            "start_at": iso(self.start_at),
+            "after": self.parents or [],
             "webhook": self.webhook,
             "progress": self.progress,
             "logs": "",
@@ -160,11 +175,11 @@ class JobRow:
             "attempts": self.attempts,
             "worker": self.worker,
             "timings": self._timings(),
-            "created_at": _iso(self.created_at),
-            "started_at": _iso(self.started_at),
-            "finished_at": _iso(self.finished_at),
-            "deadline_at": _iso(self.deadline_at),
-            "retained_until": _iso(self.retained_until),
+            "created_at": iso(self.created_at),
+            "started_at": iso(self.started_at),
+            "finished_at": iso(self.finished_at),
+            "deadline_at": iso(self.deadline_at),
+            "retained_until": iso(self.retained_until),
             "urls": {"self": path, "events": f"{path}/events", "ws": f"{path}/ws", "cancel": f"{path}/cancel"},
         }
 
@@ -186,7 +201,7 @@ class JobRow:
 
 
 # Listed by name, so that a newer schema's extra columns do no harm.
-FIELDS = [field.name for field in fields(JobRow) if not field.name.endswith("_omitted")]
+FIELDS = [field.name for field in fields(JobRow) if field.name not in ("input_omitted", "result_omitted", "waiting")]
 COLUMNS = ", ".join(f"jobs.{name}" for name in FIELDS)
 
 
@@ -194,5 +209,5 @@ def _detail_names() -> set[str]:
     return {rule.into or key for key, rule in RULES.items() if rule.on_job} - {"progress"}
 
 
-def _iso(moment: datetime | None) -> str | None:
+def iso(moment: datetime | None) -> str | None:
     return moment.isoformat(timespec="microseconds") if moment else None

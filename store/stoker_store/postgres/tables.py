@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 11
+SCHEMA_REVISION = 13
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -99,6 +99,11 @@ jobs = Table(
     Column("prefix_hashes", ARRAY(BigInteger)),
     Column("cohort", Text),
     Column("first_output_seconds", Double),
+    Column("start_at", _Time),
+    Column("parents", ARRAY(Text)),
+    Column("retention_seconds", Double),
+    # A job or a workflow waits for it, so a trigger notes its ending in `ended_parents`.
+    _required("has_children", Boolean, "false"),
     CheckConstraint("status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled', 'expired')", "known_status"),
     CheckConstraint("priority BETWEEN -10 AND 10", "priority_in_range"),
     CheckConstraint(
@@ -256,8 +261,16 @@ files = Table(
     _required("retained_until", _Time),
     # Why the bytes of a deleted file are still there.
     Column("erase_error", Text),
+    Column("idempotency_key", Text),
     CheckConstraint("live_id = id", "live_id_is_id"),
     Index("files_by_purpose", "tenant", "purpose", "live_id"),
+    _partial(
+        "files_idempotency",
+        "tenant",
+        "idempotency_key",
+        where="idempotency_key IS NOT NULL AND live_id IS NOT NULL",
+        unique=True,
+    ),
     _partial("files_unerasable", "id", where="erase_error IS NOT NULL"),
     Index("files_by_tenant", "tenant", "live_id"),
     _partial("files_of_job", "job_id", where="job_id IS NOT NULL"),
@@ -317,6 +330,13 @@ batches = Table(
     _required("jobs_succeeded", Integer, "0"),
     _required("jobs_failed", Integer, "0"),
     _required("counted_to", BigInteger, "0"),
+    _required("totals", JSONB, "'{}'"),
+    Column("retry_of", _Id),
+    # Those that succeeded in an earlier batch.
+    _required("skipped_lines", ARRAY(Integer), "'{}'"),
+    Column("webhook", JSONB),
+    Column("webhook_due_at", _Time),
+    _partial("batches_webhooks", "tenant", "webhook_due_at", where="webhook_due_at IS NOT NULL"),
     CheckConstraint("stage IN ('validating', 'in_progress', 'finalizing', 'completed', 'failed')", "known_stage"),
     CheckConstraint("num_nonnulls(finished_at, due_at) = 1", "due_until_finished"),
     Index("batches_by_tenant", "tenant", "id"),
@@ -333,6 +353,92 @@ batch_refusals = Table(
     Column("batch_id", _Id, ForeignKey("batches.id", ondelete="CASCADE"), primary_key=True),
     Column("line", Integer, primary_key=True),
     _required("error", JSON),
+)
+
+waits = Table(
+    "waits",
+    metadata,
+    Column("job_id", _Id, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    _required("tenant", Text),
+    # Its input has references or addresses.
+    _required("unresolved", Boolean),
+    # When to look at it next. Null while only a parent's ending can change anything.
+    Column("due_at", _Time),
+    # Counts those endings, so that one which comes during a look is not lost.
+    _required("wakes", BigInteger, "0"),
+    _partial("waits_due", "due_at", where="due_at IS NOT NULL"),
+    _partial("waits_by_tenant", "tenant", "due_at", where="due_at IS NOT NULL"),
+)
+
+job_parents = Table(
+    "job_parents",
+    metadata,
+    Column("child_id", _Id, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("parent_id", _Id, primary_key=True),
+    # The child has been woken for this parent's ending.
+    _required("noticed", Boolean, "false"),
+    Index("job_parents_by_parent", "parent_id", "noticed"),
+)
+
+ended_parents = Table("ended_parents", metadata, Column("job_id", _Id, primary_key=True))
+
+workflows = Table(
+    "workflows",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _required("tenant", Text),
+    # The steps as they were given. `steps` has how far each has got.
+    _required("definition", JSON),
+    _required("definition_bytes", Integer),
+    _required("needs", ARRAY(Text)),
+    _required("metadata", JSON),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    Column("retry_of", _Id),
+    _required("steps", JSON),
+    Column("ending", Text),
+    _required("cancel_requested", Boolean, "false"),
+    # As for a batch, and then as for a waiting job.
+    _required("epoch", BigInteger, "0"),
+    _required("wakes", BigInteger, "0"),
+    Column("due_at", _Time),
+    Column("traceparent", Text),
+    Column("webhook", JSONB),
+    Column("webhook_due_at", _Time),
+    _required("retention_seconds", Double),
+    _required("created_at", _Time, "now()"),
+    Column("start_at", _Time),
+    Column("finished_at", _Time),
+    Column("retained_until", _Time),
+    Index("workflows_by_tenant", "tenant", "id"),
+    _partial("workflows_unfinished", "tenant", where="finished_at IS NULL"),
+    _partial("workflows_due", "due_at", where="due_at IS NOT NULL"),
+    _partial("workflows_retention", "retained_until", where="retained_until IS NOT NULL"),
+    _partial("workflows_webhooks", "tenant", "webhook_due_at", where="webhook_due_at IS NOT NULL"),
+    _partial("workflows_idempotency", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+)
+
+# A job outside the workflow that a step waits for is here too, with its id as the step's name.
+workflow_jobs = Table(
+    "workflow_jobs",
+    metadata,
+    Column("workflow_id", _Id, ForeignKey("workflows.id", ondelete="CASCADE"), primary_key=True),
+    Column("step", Text, primary_key=True),
+    Column("item", Integer, primary_key=True, autoincrement=False),
+    _required("job_id", _Id),
+    # Set a moment after the job's end. It only narrows the search for one that has not ended.
+    _required("ended", Boolean),
+    Index("workflow_jobs_by_job", "job_id"),
+    _partial("workflow_jobs_open", "workflow_id", "step", "item", where="NOT ended"),
+)
+
+# The files that its steps name, until it has ended.
+workflow_files = Table(
+    "workflow_files",
+    metadata,
+    Column("workflow_id", _Id, ForeignKey("workflows.id", ondelete="CASCADE"), primary_key=True),
+    Column("file_id", _Id, ForeignKey("files.live_id"), primary_key=True),
+    Index("workflow_files_by_file", "file_id"),
 )
 
 # The jobs of TGI and OpenAI calls that were cut off, and whose clients may try again.

@@ -99,6 +99,7 @@ class EventLog:
         # Channels ignore the database number, so they carry it.
         scope = f"{connection.prefix}:{connection.url.db}"
         self._events, self._nudges = f"{scope}:events", f"{scope}:nudges"
+        self._parents = f"{scope}:parents"
         self._still_full = False
 
     async def append(self, batch: Sequence[Logged]) -> Appended:
@@ -186,6 +187,13 @@ class EventLog:
         """Tell workers of cancelled jobs, by id, or of preempted attempts. Heartbeats make up for a lost one."""
         with contextlib.suppress(RedisDown):
             await self._connection.call(lambda: self._redis.publish(self._nudges, dumps(ids)))
+
+    async def tell_of_parents(self) -> None:
+        """Some have ended. If this is lost, a keeper's next survey finds them."""
+        await self._connection.call(lambda: self._redis.publish(self._parents, ""))
+
+    async def listen_for_parents(self, on_ended: Callable[[], None]) -> None:
+        await self._connection.listen(self._parents, lambda _: on_ended(), lambda: None)
 
     async def listen(self, on_lines: Callable[[list[str]], None], on_subscribed: Callable[[], None]) -> None:
         await self._connection.listen(self._events, lambda message: on_lines(message.split("\n")), on_subscribed)

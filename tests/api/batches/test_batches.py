@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from stoker import ApiError
+from stoker_cli.batches import run as running
 from stoker_cli.commands import batch as command
 from stoker_cli.options import Connection
 from tests.support.clients import openai_client
@@ -205,13 +206,17 @@ def test_the_command_reattaches_and_writes_a_result_for_each_line(cluster, clien
     ]
 
 
+def flags_for(cluster):
+    return {"table": command.TableFlags(), "connection": Connection(url=cluster.url)}
+
+
 def test_the_command_splits_a_long_file_and_numbers_its_lines_as_one(cluster, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "MAX_LINES", 2)
+    monkeypatch.setattr(running, "MAX_LINES", 2)
     monkeypatch.setenv("STOKER_API_KEY", cluster.settings.admin_key)
     (file := tmp_path / "long.jsonl").write_text("\n".join([chat("a"), chat("b"), "", "", chat("c"), "oops", "oops"]))
     before = len(list(client.batches()))
     with pytest.raises(command.typer.Exit):
-        command.batch(file, tmp_path / "out", connection=Connection(url=cluster.url))
+        command.batch(file, tmp_path / "out", **flags_for(cluster))
     results = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert [(result["line"], result["custom_id"]) for result in results] == [
         (1, "a"),
@@ -228,11 +233,13 @@ def test_the_command_detaches_runs_anew_and_cancels(cluster, client, tmp_path, m
     monkeypatch.setenv("STOKER_API_KEY", cluster.settings.admin_key)
     (file := tmp_path / "idle.jsonl").write_text(native("waits", model="idle"))
     for again in (False, False, True):
-        command.batch(file, again=again, detach=True, connection=Connection(url=cluster.url))
+        command.batch(
+            file, again=again, detach=True, table=command.TableFlags(), connection=Connection(url=cluster.url)
+        )
     first, same, second = capsys.readouterr().out.split()
     assert first == same != second
     with pytest.raises(command.typer.Exit):
-        command.batch(file, cancel=True, connection=Connection(url=cluster.url))
+        command.batch(file, cancel=True, **flags_for(cluster))
     assert json.loads((tmp_path / "idle.results.jsonl").read_text())["error"]["code"] == "job_stopped"
     assert (client.batch(first).ended, client.batch(second).status) == (False, "cancelled")
     client.cancel_many(group=first)

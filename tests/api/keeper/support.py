@@ -23,7 +23,7 @@ def changed(settings, **changes):
 @contextlib.asynccontextmanager
 async def keeper(settings, **changes):
     status = KeeperStatus()
-    async with Keeper(changed(settings, **changes), status, on_batches_due=lambda: None).running():
+    async with Keeper(changed(settings, **changes), status, on_due=lambda _: None).running():
         yield status
 
 

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook
 
 from stoker import ApiError
 from stoker_api.auth.signed_urls import UrlSigner
-from stoker_api.keeper.webhook_request import WebhookClient
+from stoker_api.http.outbound import GuardedClient
 from stoker_api.keeper.webhooks import Webhooks
 from stoker_schemas.config import Settings
 from stoker_store.jobs.rows import new_id
@@ -104,7 +104,7 @@ async def test_retries_back_off_and_end_and_no_redirect_is_followed(store, statu
 
 def test_which_addresses_count_as_private():
     """The judgement alone: nothing is sent."""
-    allows = WebhookClient(Settings(webhook_networks=["10.2.0.0/16"]).webhook_networks).allows
+    allows = GuardedClient(Settings(webhook_networks=["10.2.0.0/16"]).webhook_networks).allows
     private = ["127.0.0.1", "10.3.0.1", "192.168.1.1", "169.254.0.9", "100.64.0.1", "0.0.0.0", "224.0.0.1", "::1"]
     assert not any(map(allows, [*private, "fd00::1", "fe80::1", "::ffff:127.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"]))
     assert all(map(allows, ["10.2.0.1", "::ffff:10.2.0.1", "1.2.3.4", "2600::1"]))

@@ -111,6 +111,14 @@ def test_the_command_prints_a_line_for_each_line(vectors, reference, tmp_path):
         assert_close([json.loads(line) for line in printed.splitlines()], reference(["one", "", "thré"])[0])
 
 
+def test_a_tables_column_is_embedded(vectors, reference, tmp_path):
+    (tmp_path / "in.csv").write_text("id;text\n007;one\n008;thré\n")
+    assert stoker(vectors, "batch", tmp_path / "in.csv", "--embed", "text", "-o", tmp_path / "out.jsonl")[0] == 0
+    rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert [row["id"] for row in rows] == ["007", "008"]
+    assert_close([row["output"] for row in rows], reference(["one", "thré"])[0])
+
+
 def test_openais_sdk_gets_the_same_embeddings(vectors, client):
     expected = torch.tensor(client.run("embed", {"texts": TEXTS}).result.embeddings)
     strict, asked = openai_client(vectors).embeddings, {"model": "vectors", "input": TEXTS}

@@ -14,6 +14,7 @@ from tests.support.events import check_stream, folded
 from tests.support.examples import run_examples
 from tests.support.speech import RATE, silence, synthesize, write_wav
 from tests.support.waiting import until
+from tests.workers.text.support import stoker
 from tests.workers.whisper import media
 from tests.workers.whisper.texts import SENTENCE, STORY, TINY, breathless, german, spoken, story, words_of
 
@@ -225,6 +226,18 @@ def test_the_command_prints_text_and_writes_subtitles(cluster, tmp_path):
     job = json.loads(run("--words", "--json", "-l", "en", "-o", tmp_path / "talk.vtt"))
     assert len(job["result"]["words"]) == len(SENTENCE.split())
     assert (tmp_path / "talk.vtt").read_text() == cluster.client.transcript(job["id"], "vtt")
+
+
+def test_the_command_takes_a_folder_and_stdin_and_one_bad_file_stops_no_other(cluster, tmp_path):
+    (tmp_path / "talks/monday").mkdir(parents=True)
+    write_wav(tmp_path / "talks/monday/first.WAV", spoken(SENTENCE))
+    for name in ("broken.mp3", "._first.wav", "agenda.txt"):
+        (tmp_path / "talks" / name).write_text("Not a recording.")
+    recording = (tmp_path / "talks/monday/first.WAV").read_bytes()
+    status, _, errors = stoker(cluster, "transcribe", tmp_path / "talks", "-", "-o", tmp_path / "out", stdin=recording)
+    assert (status, "broken.mp3" in errors, "1 of 3 failed" in errors) == (1, True, True)
+    written = {str(path.relative_to(tmp_path)): words_of(path.read_text()) for path in tmp_path.glob("out/**/*.txt")}
+    assert written == dict.fromkeys(["out/monday/first.txt", "out/stdin.txt"], words_of(SENTENCE))
 
 
 def test_a_dead_workers_job_goes_on_from_its_last_window(cluster, client, submit):

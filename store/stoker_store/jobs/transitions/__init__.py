@@ -1,6 +1,7 @@
 """Every change of a job's state. The rows that come back may lack their large values."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -31,14 +32,34 @@ class Transitions:
 
     async def submit(self, jobs: list[NewJob]) -> list[JobRow | None]:
         """Each job's row, or None where its idempotency key is taken."""
-        try:
-            found = await self.large_values.write(statements.SUBMIT, "jobs", jobs)
-        except exc.IntegrityError as error:
-            if isinstance(error.orig, ForeignKeyViolation):
-                raise Failure(Code.FILE_NOT_FOUND, "A file that the job names has just been deleted.") from None
-            raise
-        stored = {row.id: row for row in _rows(found)}
+        with _pinning():
+            stored = {row.id: row for row in _rows(await self.large_values.write(statements.SUBMIT, "jobs", jobs))}
         return [stored.get(job.id) for job in jobs]
+
+    async def submit_failed(self, jobs: list[NewJob]) -> list[JobRow]:
+        """Store jobs that have failed before they could run. Returns those whose idempotency key was free."""
+        retention = self._settings.retention_seconds
+        return _rows(await self.large_values.write(statements.SUBMIT_FAILED, "jobs", jobs, retention=retention))
+
+    async def adopt(self, tenant: str, ids: list[str]) -> set[str]:
+        """Note that these jobs are about to be waited for. Returns those that the tenant has."""
+        return {row.id for row in await self._fetch(statements.ADOPT, tenant=tenant, ids=ids)}
+
+    async def release(self, ids: list[str]) -> dict[str, str]:
+        """Put waiting jobs in their queues as they are. Returns the model of each that was still waiting."""
+        return {row.id: row.model for row in await self._fetch(statements.RELEASE, ids=ids)}
+
+    async def release_resolved(self, jobs: list[NewJob]) -> dict[str, str]:
+        """The same, each with a new input and what follows from that."""
+        with _pinning():
+            return {
+                row.id: row.model for row in await self.large_values.write(statements.RELEASE_RESOLVED, "jobs", jobs)
+            }
+
+    async def refuse(self, failures: dict[str, Failure]) -> list[JobRow]:
+        """Fail jobs that are waiting."""
+        errors = dumps([{"id": job_id, "error": failure.to_json()} for job_id, failure in failures.items()])
+        return _rows(await self._fetch(statements.REFUSE, errors=errors, retention=self._settings.retention_seconds))
 
     async def claim(
         self, model: str, worker: str, revision: str, count: int, suspects: int = 1, cache: Cache | None = None
@@ -138,11 +159,25 @@ class Transitions:
     async def delete(self, job_id: str) -> bool:
         return bool(await self._fetch(statements.DELETE, id=job_id))
 
+    async def is_in_use(self, job_id: str) -> bool:
+        """By a workflow, or by a child that has yet to read it."""
+        return any(row[0] for row in await self._fetch(statements.IS_IN_USE, id=job_id))
+
     async def purge(self, limit: int) -> list[str]:
         return [row.id for row in await self._fetch(statements.PURGE, limit=limit)]
 
     def _claimable(self) -> Json:
         return {"understood": self._understood, "max_running": dumps(self._settings.max_running)}
+
+
+@contextlib.contextmanager
+def _pinning() -> Iterator[None]:
+    try:
+        yield
+    except exc.IntegrityError as error:
+        if isinstance(error.orig, ForeignKeyViolation):
+            raise Failure(Code.FILE_NOT_FOUND, "A file that the job names has just been deleted.") from None
+        raise
 
 
 def _rows(found: Sequence[Any]) -> list[JobRow]:

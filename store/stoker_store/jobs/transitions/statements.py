@@ -9,7 +9,7 @@ from sqlalchemy import TextClause, text
 from stoker_store.jobs import order
 from stoker_store.jobs.deliveries import DELETED
 from stoker_store.jobs.large_values import without_large_values
-from stoker_store.jobs.rows import COLUMNS
+from stoker_store.jobs.rows import COLUMNS, WAITING
 
 
 def _after(seconds: str) -> str:
@@ -24,7 +24,8 @@ def _unless_omitted(column: str, sent: str) -> str:
     return f"{column} = CASE WHEN held.result_omitted THEN jobs.{column} ELSE {sent} END"
 
 
-_FINISH = f"""finished_at = now(), finish_number = next_finish_number(), retained_until = {_after(":retention")},
+_RETAINED_UNTIL = _after("least(retention_seconds, :retention)")
+_FINISH = f"""finished_at = now(), finish_number = next_finish_number(), retained_until = {_RETAINED_UNTIL},
     webhook_due_at = CASE WHEN webhook IS NOT NULL THEN now() END"""
 # A seq that no client holds, so that each gets a snapshot before the terminal event.
 _UNSEEN_SEQ = "((jobs.epoch + 1)::bigint << 32) + 1"
@@ -43,29 +44,113 @@ _HOLDS_EPOCH = "jobs.epoch = sent.epoch AND jobs.status = 'running'"
 # After a restore of Postgres, a new attempt can have the epoch of one that was lost and still runs.
 _FENCE = f"{_HOLDS_EPOCH} AND jobs.attempts -> -1 ->> 'started_at' = sent.claim"
 
+_NEW_JOBS = """json_to_recordset(CAST(:jobs AS json)) AS sent(
+    id text, tenant text, kind text, model text, input text, needs text[], metadata text, priority int,
+    group_name text, retry_of text, idempotency_key text, fingerprint text, deadline_seconds float8,
+    files text[], cost float8, webhook jsonb, traceparent text, batch_id text,
+    prefix_hashes bigint[], reorder_seconds float8, retention_seconds float8,
+    waits bool, unresolved bool, start_at timestamptz, parents text[],
+    workflow_id text, step text, item int, error jsonb)"""
+_AS_SENT = """id, tenant, kind, needs, priority, group_name, retry_of, idempotency_key, fingerprint, cost, webhook,
+    traceparent, batch_id, retention_seconds, start_at, parents"""
+_UNLESS_KEY_IS_TAKEN = """ORDER BY tenant, idempotency_key, id
+    ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING"""
+_ADD_TO_WORKFLOW = """
+    INSERT INTO workflow_jobs SELECT workflow_id, step, item, id, error IS NOT NULL FROM sent
+    WHERE workflow_id IS NOT NULL AND id IN (SELECT id FROM stored) ON CONFLICT DO NOTHING"""
+
 SUBMIT = text(f"""
     WITH sent AS (
-        SELECT * FROM json_to_recordset(CAST(:jobs AS json)) AS sent(
-            id text, tenant text, kind text, model text, input text, needs text[], metadata text, priority int,
-            group_name text, retry_of text, idempotency_key text, fingerprint text, deadline_seconds float8,
-            files text[], cost float8, webhook jsonb, traceparent text, batch_id text,
-            prefix_hashes bigint[], reorder_seconds float8)
+        SELECT * FROM {_NEW_JOBS}
     ), stored AS (
-        INSERT INTO jobs (id, tenant, kind, model, input, needs, metadata, priority, group_name, retry_of,
-                          idempotency_key, fingerprint, cost, cost_left, webhook, traceparent, batch_id,
-                          created_at, deadline_at, prefix_hashes, cohort)
-        SELECT id, tenant, kind, model, input::json, needs, metadata::json, priority, group_name, retry_of,
-               idempotency_key, fingerprint, cost, cost, webhook, traceparent, batch_id,
-               now(), {_after("deadline_seconds")},
+        INSERT INTO jobs ({_AS_SENT}, model, input, metadata, cost_left, created_at, deadline_at, has_children,
+                          prefix_hashes, cohort)
+        SELECT {_AS_SENT}, CASE WHEN waits THEN '{WAITING}' || model ELSE model END, input::json, metadata::json,
+               cost, now(), {_after("deadline_seconds")}, workflow_id IS NOT NULL,
                prefix_hashes, CASE WHEN prefix_hashes IS NOT NULL THEN cohort_of(batch_id, now(), reorder_seconds) END
-        FROM sent ORDER BY tenant, idempotency_key, id
-        ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
+        FROM sent {_UNLESS_KEY_IS_TAKEN}
         RETURNING {COLUMNS}
     ), pinned AS (
         INSERT INTO file_pins SELECT DISTINCT id, unnest(files) FROM sent
         WHERE files <> '{{}}' AND id IN (SELECT id FROM stored)
-    )
+    ), waiting AS (
+        -- One with parents is looked at once, since they may have ended already.
+        INSERT INTO waits (job_id, tenant, unresolved, due_at)
+        SELECT id, tenant, unresolved, CASE WHEN parents IS NULL THEN greatest(now(), start_at) ELSE now() END
+        FROM sent WHERE waits AND id IN (SELECT id FROM stored)
+    ), linked AS (
+        INSERT INTO job_parents SELECT id, unnest(parents) FROM stored
+    ), added AS ({_ADD_TO_WORKFLOW})
     {without_large_values("stored")}
+""")
+
+# A workflow's job that cannot run, as when its parent has failed. It is there to say why.
+SUBMIT_FAILED = text(f"""
+    WITH sent AS (
+        SELECT * FROM {_NEW_JOBS}
+    ), stored AS (
+        INSERT INTO jobs ({_AS_SENT}, model, input, metadata, status, error, epoch,
+                          finished_at, finish_number, retained_until, webhook_due_at)
+        SELECT {_AS_SENT}, '{WAITING}' || model, input::json, metadata::json, 'failed', error, 1,
+               now(), next_finish_number(), {_RETAINED_UNTIL}, CASE WHEN webhook IS NOT NULL THEN now() END
+        FROM sent {_UNLESS_KEY_IS_TAKEN}
+        RETURNING {COLUMNS}
+    ), added AS ({_ADD_TO_WORKFLOW})
+    {without_large_values("stored")}
+""")
+
+# Before a child is stored. Then each parent's ending is either noted by the trigger, or seen at the child's first look.
+ADOPT = text("""
+    WITH found AS (SELECT id FROM jobs WHERE id = ANY(:ids) AND (tenant = :tenant) IS TRUE), marked AS (
+        UPDATE jobs SET has_children = true WHERE id = ANY(ARRAY(
+            SELECT id FROM jobs WHERE id = ANY(ARRAY(TABLE found))
+                AND (finished_at IS NULL AND NOT has_children) IS TRUE
+            ORDER BY id FOR UPDATE))
+    )
+    TABLE found
+""")
+
+_IS_WAITING = f"(status = 'queued' AND starts_with(jobs.model, '{WAITING}')) IS TRUE"
+
+
+def _release(changes: str, sent: str, more: str = "") -> TextClause:
+    return text(f"""
+        WITH sent AS ({sent}), held AS (
+            SELECT id FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM sent)) AND {_IS_WAITING} ORDER BY id FOR UPDATE
+        ), released AS (
+            UPDATE jobs SET {changes} FROM sent
+            WHERE jobs.id = ANY(ARRAY(TABLE held)) AND jobs.id = sent.id RETURNING jobs.id, jobs.model
+        ), over AS (
+            DELETE FROM waits WHERE job_id = ANY(ARRAY(SELECT id FROM released))
+        ){more}
+        TABLE released
+    """)
+
+
+RELEASE = _release(f"model = substr(model, {len(WAITING) + 1})", "SELECT unnest(CAST(:ids AS text[])) AS id")
+
+RELEASE_RESOLVED = _release(
+    """model = sent.model, input = sent.input::json, needs = sent.needs, cost = sent.cost, cost_left = sent.cost,
+       prefix_hashes = sent.prefix_hashes, cohort = CASE WHEN sent.prefix_hashes IS NOT NULL
+           THEN cohort_of(jobs.batch_id, created_at, reorder_seconds) END""",
+    f"SELECT * FROM {_NEW_JOBS}",
+    """, pinned AS (
+        INSERT INTO file_pins SELECT DISTINCT id, unnest(files) FROM sent WHERE id IN (SELECT id FROM released)
+        ON CONFLICT DO NOTHING)""",
+)
+
+REFUSE = text(f"""
+    WITH sent AS (
+        SELECT * FROM json_to_recordset(CAST(:errors AS json)) AS sent(id text, error jsonb)
+    ), held AS (
+        SELECT id FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM sent)) AND {_IS_WAITING} ORDER BY id FOR UPDATE
+    ), refused AS (
+        UPDATE jobs SET status = 'failed', error = sent.error, {_END_QUEUED} FROM sent
+        WHERE jobs.id = ANY(ARRAY(TABLE held)) AND jobs.id = sent.id RETURNING {COLUMNS}
+    ), over AS (
+        DELETE FROM waits WHERE job_id = ANY(ARRAY(SELECT id FROM refused))
+    )
+    {without_large_values("refused")}
 """)
 
 _SECONDS_LEFT = "extract(epoch FROM deadline_at - now())::float8 AS seconds_left"
@@ -153,7 +238,7 @@ _END_OR_REQUEUE = f"""
         worker = CASE WHEN held.status <> 'queued' THEN worker END,
         finished_at = CASE WHEN held.status <> 'queued' THEN now() END,
         finish_number = CASE WHEN held.status <> 'queued' THEN next_finish_number() END,
-        retained_until = CASE WHEN held.status <> 'queued' THEN {_after(":retention")} END,
+        retained_until = CASE WHEN held.status <> 'queued' THEN {_RETAINED_UNTIL} END,
         webhook_due_at = CASE WHEN held.status <> 'queued' AND webhook IS NOT NULL THEN now() END
     FROM held WHERE jobs.id = held.id
     RETURNING {COLUMNS}
@@ -282,12 +367,18 @@ ABANDON = _returning_jobs(f"""
         LIMIT :limit FOR UPDATE SKIP LOCKED))
 """)
 
+_IN_USE = f"""(EXISTS (SELECT FROM workflow_jobs WHERE job_id = jobs.id AND (step <> job_id OR (
+        SELECT finished_at IS NULL FROM workflows WHERE id = workflow_id)))
+    OR EXISTS (SELECT FROM job_parents WHERE parent_id = jobs.id AND (
+        SELECT {_IS_WAITING} FROM jobs WHERE id = child_id)))"""
+
 # A job whose webhook is pending is hidden at once, and left for PURGE to erase once the webhook is done.
 DELETE = text(f"""
     WITH held AS (
         SELECT id, webhook_due_at IS NOT NULL AS pending FROM jobs
         WHERE id = :id AND finished_at IS NOT NULL AND NOT starts_with(tenant, '{DELETED}')
             AND NOT EXISTS (SELECT FROM batches WHERE batches.id = jobs.batch_id AND batches.finished_at IS NULL)
+            AND NOT {_IN_USE}
         FOR UPDATE
     ), hidden AS (
         UPDATE jobs SET tenant = '{DELETED}' || tenant, idempotency_key = NULL, batch_id = NULL, retained_until = now()
@@ -298,9 +389,12 @@ DELETE = text(f"""
     SELECT id FROM held
 """)
 
-PURGE = text("""
+IS_IN_USE = text(f"SELECT {_IN_USE} FROM jobs WHERE id = :id")
+
+PURGE = text(f"""
     DELETE FROM jobs WHERE id = ANY(ARRAY(
         SELECT id FROM jobs WHERE retained_until < now() AND batch_id IS NULL AND webhook_due_at IS NULL
+            AND NOT {_IN_USE}
         ORDER BY retained_until LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING id
 """)

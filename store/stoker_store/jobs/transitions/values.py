@@ -50,6 +50,18 @@ class NewJob:
     batch_id: str | None = None
     prefix_hashes: Sequence[int] | None = None
     reorder_seconds: float = 0
+    retention_seconds: float | None = None
+    start_at: str | None = None
+    parents: Sequence[str] | None = None
+    unresolved: bool = False
+    """Its input has references or addresses."""
+    waits: bool = False
+    workflow_id: str | None = None
+    step: str | None = None
+    item: int | None = None
+    error: Json | None = None
+    """For `submit_failed`."""
+    is_stored: bool = False
 
     @property
     def size(self) -> int:

@@ -1,0 +1,1 @@
+"""What `stoker batch` does with files of requests, and with tables."""
