@@ -1,12 +1,16 @@
 """The example workflow on real models: a recording, its transcript, a note for each segment, and embeddings."""
 
 import json
+import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from stoker_schemas.config import Settings
 from tests.support.cluster import ROOT, STOKER
+from tests.support.examples import run_examples
 from tests.support.up import Up
 from tests.support.waiting import until
 
@@ -37,6 +41,9 @@ def test_a_workflow_gives_the_same_results_if_the_whole_stack_stops_midway(tmp_p
     with up.running(300) as client:
         text, topics, embeddings = results(client, interrupted)
         *expected, expected_embeddings = results(client, submit(up))
+        shutil.copy(ROOT / "examples/speech.opus", tmp_path / "meeting.m4a")
+        stack = SimpleNamespace(url=f"http://127.0.0.1:{up.port}", settings=Settings())
+        assert "succeeded" in run_examples("docs/workflows.md", stack, tmp_path)
     assert "safely home" in text
     assert [text, topics] == expected
     np.testing.assert_allclose(embeddings, expected_embeddings, atol=1e-5)
