@@ -33,7 +33,8 @@ from stoker_api.streaming.sockets import OpenSockets
 from stoker_api.streaming.status_feed import StatusFeed
 from stoker_api.streaming.websocket import SessionFactory, SocketSession
 from stoker_api.workflows.accept import Acceptor
-from stoker_api.workflows.advance import Services
+from stoker_api.workflows.dependencies import Services
+from stoker_api.workflows.other_replicas import OtherReplicas
 from stoker_api.workflows.release import Releaser
 from stoker_api.workflows.scheduler import WorkflowScheduler
 from stoker_api.workflows.service import WorkflowService
@@ -102,12 +103,15 @@ class AppState:
         )
 
         preparer = Preparer(store, settings, self.catalogs)
-        self._workflow_scheduler = scheduler = WorkflowScheduler(
-            Services(store=store, jobs=self.jobs, submitter=self._submitter, memory=self.memory, settings=settings),
-            Releaser(
-                store=store, settings=settings, jobs=self.jobs, preparer=preparer, memory=self.memory, tasks=self._tasks
-            ),
+        services = Services(
+            store=store,
+            jobs=self.jobs,
+            submitter=self._submitter,
+            memory=self.memory,
+            other_replicas=OtherReplicas(store, settings),
+            settings=settings,
         )
+        self._workflow_scheduler = scheduler = WorkflowScheduler(services, Releaser(services, preparer, self._tasks))
         self._submitter.on_waiting = scheduler.wake
         self.workflows = WorkflowService(
             store.workflows, Acceptor(store, settings, preparer), self._hub, scheduler.wake

@@ -22,7 +22,7 @@ def dumps(value: Any) -> str:
         return encoded.decode()
     except ValueError:
         # The fast encoder refuses lone surrogates. Reading back turns NaN into null, as it would have.
-        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        finite = json.loads(json.dumps(value, default=pydantic_core.to_jsonable_python), parse_constant=lambda _: None)
         return json.dumps(finite, separators=(",", ":"))
 
 

@@ -78,9 +78,9 @@ class CustomInput(JobInput):
         return file_ids_in(self.stored()) if self._files is None else []
 
 
-def file_ids_in(value: Any) -> list[str]:
+def file_ids_in(value: Any, most: int = MAX_FILES) -> list[str]:
     """Whatever looks like one."""
-    found = itertools.islice(FILE_ID.finditer(dumps(value)), MAX_FILES)
+    found = itertools.islice(FILE_ID.finditer(dumps(value)), most)
     return list(dict.fromkeys(match[0] for match in found))
 
 

@@ -10,6 +10,7 @@ from stoker_schemas.gen_ai import GenAI
 from stoker_schemas.implied_needs import IMPLIED_NEEDS
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.progress import Update
+from stoker_schemas.references import form_of
 from stoker_schemas.vocabulary import Vocabulary
 
 _GGUF_SETTINGS = ("adapters", "chat_template", "stopping_rules", "output_parsers", "reorder_seconds")
@@ -40,6 +41,9 @@ class Kind:
 
     def needs(self, stored: Json) -> list[str]:
         """What a worker must understand to claim a job with this input."""
+        if form_of(stored):
+            # Its options are not known before the reference is filled in.
+            return [self.name]
         return self._names(stored, self._vocabulary.nested_in(stored))
 
     def understood(self) -> list[str]:
@@ -74,6 +78,8 @@ class TaskSpec:
     """The settings of a model that are for this task, and not for all."""
     slots: int = 32
     """The default of that setting."""
+    batches: Callable[[Json], bool] = lambda _engine: True
+    """Whether a model with this `engine` table gains by running jobs at once. If not, its default is one slot."""
     core_weight: float = 1
     """Its part of a machine's cores, against other tasks'."""
     has_tokenizer: bool = False

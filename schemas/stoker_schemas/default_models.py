@@ -51,7 +51,8 @@ def _image(gpu_gib: float) -> dict[str, Any]:
     engine: dict[str, Any]
     if gpu_gib >= _CARD_40:
         engine = {"variant": "fp16", "num_inference_steps": 30, "offload": "none" if gpu_gib >= _CARD_80 else "model"}
-        return {"source": "stabilityai/stable-diffusion-xl-base-1.0", "engine": engine}
+        slots = 4 if engine["offload"] == "none" else 1
+        return {"source": "stabilityai/stable-diffusion-xl-base-1.0", "engine": engine, "slots": slots}
     engine = {"width": 512, "height": 512}
     if gpu_gib >= _CARD_12:
         # With tiles, a larger picture takes little more memory than the usual one.
@@ -59,7 +60,8 @@ def _image(gpu_gib: float) -> dict[str, Any]:
     elif gpu_gib:
         engine["device"] = "cpu"
     # Four passes of a Stable Diffusion 1.5 UNet, where its parent needs fifty or more.
-    return {"source": "SimianLuo/LCM_Dreamshaper_v7", "engine": engine}
+    # It is offloaded, or one pass fills the CPU. Either way a second job would only delay the first.
+    return {"source": "SimianLuo/LCM_Dreamshaper_v7", "engine": engine, "slots": 1}
 
 
 def _embed(gpu_gib: float) -> dict[str, Any]:

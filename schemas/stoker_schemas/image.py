@@ -247,6 +247,12 @@ KIND = Kind(
         options={"num_images_per_prompt": "choice.count", "seed": "seed"},
     ),
 )
+
+
+def _batches(engine: Json) -> bool:
+    return engine.get("offload", "none") == "none" and not (engine.get("compile") or engine.get("step_cache"))
+
+
 TASK = TaskSpec(
     name="image",
     runner="stoker_workers.image.runner:ImageRunner",
@@ -254,6 +260,7 @@ TASK = TaskSpec(
     preload="stoker_workers.image.preload:preload",
     settings=("adapters",),
     slots=4,
+    batches=_batches,
     # A step cache's state is not saved.
     resumes=lambda engine: not engine.get("step_cache"),
     core_weight=4,

@@ -30,7 +30,8 @@ class ModelConfig(Closed):
     aliases: list[Label] = Field(default_factory=list)
     """Other names for this model, resolved at submit."""
     slots: int = Field(32, ge=1, le=4096)
-    """Jobs that one worker runs at once. The default is 4 for an image model, and 1 for a custom one."""
+    """Jobs that one worker runs at once. The default is 4 for an image model that can
+    [batch](images.md#batching), and 1 for other image models and custom ones."""
     min_workers: int = Field(1, ge=0)
     """0 starts a worker on the first job. Under `stoker up`, these too give way to jobs that need their memory."""
     max_workers: int = Field(1, ge=0)
@@ -101,7 +102,8 @@ class ModelConfig(Closed):
 
     @model_validator(mode="after")
     def _workers_agree(self) -> Self:
-        for name, default in (("max_workers", max(self.min_workers, 1)), ("slots", self.spec.slots)):
+        slots = self.spec.slots if self.spec.batches(self.engine) else 1
+        for name, default in (("max_workers", max(self.min_workers, 1)), ("slots", slots)):
             if name not in self.model_fields_set:
                 setattr(self, name, default)
                 # It stays a default, which follows a later change of what it depends on.

@@ -117,7 +117,7 @@ class Resolver:
 
     def __init__(self, parts: Mapping[Source, Part], most_bytes: int, item: Any = None) -> None:
         self._parts, self._most, self._item = parts, most_bytes, item
-        self._bytes = 0
+        self.bytes = 0
 
     def resolve(self, value: Any, place: str) -> Any:
         return replaced(value, place, self._value_of)
@@ -145,8 +145,8 @@ class Resolver:
         return str(separator.join(texts))
 
     def _count(self, size: int, place: str) -> None:
-        self._bytes += size
-        if self._bytes > self._most:
+        self.bytes += size
+        if self.bytes > self._most:
             raise too_large(place, self._most)
 
 

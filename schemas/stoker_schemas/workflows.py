@@ -14,6 +14,7 @@ from stoker_schemas.jobs import ENDED, Delivery, Status, Totals
 from stoker_schemas.references import FROM, Source, check_has_no_item, form_of, invalid, sources_in
 from stoker_schemas.requests import JobOptions, Metadata, Retention, StartAt, Webhook
 
+MAX_UNFINISHED = 10_000
 MAX_STEPS = 100
 MAX_FAN_OUT = 10_000
 MAX_JOBS = 50_000

@@ -13,6 +13,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Status
 from stoker_schemas.kinds import understood
+from stoker_store.jobs.deliveries import DELETED
 from stoker_store.jobs.rows import is_id, iso
 from stoker_store.jobs.totals import sums_over, totals_of
 from stoker_store.jobs.waits import unfinished_in
@@ -102,6 +103,9 @@ _CREATE = text(f"""
 _BY_KEY = text(f"SELECT {_COLUMNS} FROM workflows WHERE tenant = :tenant AND idempotency_key = :key")
 _GET = text(f"SELECT {_COLUMNS} FROM workflows WHERE id = :id")
 _DEFINITION = text("SELECT definition FROM workflows WHERE id = :id")
+_COUNT_UNFINISHED = text(
+    "SELECT count(*) FROM (SELECT FROM workflows WHERE tenant = :tenant AND finished_at IS NULL LIMIT :most) AS found"
+)
 _NEWEST = text(
     f"SELECT {_COLUMNS} FROM workflows WHERE tenant = :tenant AND id < :before ORDER BY id DESC LIMIT :limit"
 )
@@ -163,11 +167,20 @@ _SUMMARY = text(f"""
             ) AS state FROM members GROUP BY step
         ) AS states) AS steps
 """)
-# Its jobs are left to retention, which spares those that another workflow has too.
-_DELETE = text("""
-    WITH deleted AS (DELETE FROM workflows WHERE id = :id AND finished_at IS NOT NULL RETURNING id)
+# Its jobs are left to retention, which spares those that another workflow has too. With its webhook pending, it is
+# hidden at once, and purged once that is done.
+_DELETE = text(f"""
+    WITH deleted AS (
+        SELECT id, webhook_due_at IS NOT NULL AS pending FROM workflows
+        WHERE id = :id AND finished_at IS NOT NULL AND NOT starts_with(tenant, '{DELETED}') FOR UPDATE
+    ), hidden AS (
+        UPDATE workflows SET tenant = '{DELETED}' || tenant, idempotency_key = NULL, retained_until = now()
+        WHERE id = (SELECT id FROM deleted WHERE pending)
+    ), erased AS (
+        DELETE FROM workflows WHERE id = (SELECT id FROM deleted WHERE NOT pending)
+    )
     UPDATE jobs SET retained_until = now() WHERE finished_at IS NOT NULL AND id = ANY(ARRAY(
-        SELECT job_id FROM workflow_jobs WHERE workflow_id = (TABLE deleted) AND step <> job_id))
+        SELECT job_id FROM workflow_jobs WHERE workflow_id = (SELECT id FROM deleted) AND step <> job_id))
 """)
 _PURGE = text("""
     DELETE FROM workflows WHERE id = (
@@ -207,6 +220,9 @@ class Workflows:
         if not (found := await self._fetch(_DEFINITION, id=workflow.id, timeout=_LONG_SECONDS)):
             raise _not_found(workflow.id)
         return dict(found[0].definition)
+
+    async def count_unfinished(self, tenant: str, most: int) -> int:
+        return int((await self._fetch(_COUNT_UNFINISHED, tenant=tenant, most=most))[0][0])
 
     async def newest(self, tenant: str, before: str | None, limit: int) -> list[WorkflowRow]:
         # "~" sorts after every id.

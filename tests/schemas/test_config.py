@@ -4,6 +4,7 @@ import pytest
 
 from stoker_schemas.config_loader import ConfigError, load_settings
 from stoker_schemas.default_models import default_models
+from stoker_schemas.model_config import ModelConfig
 
 FILE = """port = 9000  # caf\u00e9
 [limits]
@@ -29,6 +30,13 @@ def test_the_environment_outranks_the_file_and_flags_outrank_both(tmp_path, monk
     assert (settings.port, settings.limits.max_queued, settings.limits.max_sockets) == (9001, 7, 6)
     assert (settings.models["chat"].slots, settings.models["chat"].engine) == (5, {"dtype": "float32"})
     assert load(tmp_path, FILE, port=9002, host=None).port == 9002
+
+
+@pytest.mark.parametrize(
+    ("engine", "slots"), [({}, 4), ({"offload": "none"}, 4), ({"offload": "model"}, 1), ({"compile": True}, 1)]
+)
+def test_an_image_model_that_cannot_batch_runs_one_job_at_a_time(engine, slots):
+    assert ModelConfig(task="image", source="a/b", engine=engine).slots == slots
 
 
 def test_folders_are_relative_to_the_file(tmp_path):

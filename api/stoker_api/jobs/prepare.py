@@ -97,18 +97,7 @@ class Preparer:
         possible = await (
             offload(file_ids_in, job_input.stored()) if is_unresolved else offload(job_input.possible_files)
         )
-        return named + await self.own_files(tenant, possible)
-
-    async def own_files(self, tenant: str, possible_ids: list[str]) -> list[FileRow]:
-        found = []
-        for file_id in possible_ids:
-            try:
-                found.append(await self._store.files.find(tenant, file_id))
-            except Failure as failure:
-                # It may only look like a file's id. But in an outage, a real file must not be left unpinned.
-                if failure.code is not Code.FILE_NOT_FOUND:
-                    raise
-        return found
+        return named + await self._store.files.owned(tenant, possible)
 
     def _check_addresses(self, tenant: str, job_input: JobInput) -> None:
         prefixes = self._settings.tenant(tenant).input_prefixes

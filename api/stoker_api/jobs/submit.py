@@ -122,7 +122,8 @@ class Submitter:
             self._preparer.check_retention(job.retention_seconds)
         await adopt(self._store, job.tenant, parents)
         job.parents = list(parents) or None
-        job.unresolved = isinstance(job_input, UnresolvedInput) or bool(addresses_in(job_input))
+        job.fetches = bool(addresses_in(job_input))
+        job.unresolved = isinstance(job_input, UnresolvedInput) or job.fetches
         job.waits = bool(job.unresolved or parents or (options.start_at and options.start_at > datetime.now(UTC)))
 
     async def _store_job(self, sender: Sender, job: NewJob, job_input: JobInput, old_input: Json) -> JobRow | None:

@@ -13,7 +13,7 @@ from stoker_schemas.errors import Code, Failure, validated
 from stoker_schemas.jobs import Status
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.requests import job_request
-from stoker_schemas.workflows import Step, WorkflowRequest, check_order, is_job
+from stoker_schemas.workflows import MAX_JOBS, MAX_UNFINISHED, Step, WorkflowRequest, check_order, is_job
 from stoker_store.jobs.deliveries import pending_webhook
 from stoker_store.jobs.rows import new_id
 from stoker_store.postgres.database import DatabaseUnavailable
@@ -64,6 +64,7 @@ class Acceptor:
         self._preparer.check_retention(request.retention_seconds)
         if request.webhook:
             check_may_have_webhook(self._settings, tenant)
+        await self._check_room(tenant)
         states = {name: old.steps[name] if old and _has_succeeded(old.steps[name]) else {} for name in steps}
         parents: dict[str, dict[str, str]] = {}
         for name, step in steps.items():
@@ -81,7 +82,7 @@ class Acceptor:
                 }
         await adopt(self._store, tenant, outside)
         definition = {name: step.model_dump(exclude_unset=True) for name, step in steps.items()}
-        files = await self._preparer.own_files(tenant, await offload(file_ids_in, definition))
+        files = await self._store.files.owned(tenant, await offload(file_ids_in, definition, MAX_JOBS))
         return NewWorkflow(
             id=new_id("workflow"),
             tenant=tenant,
@@ -97,6 +98,13 @@ class Acceptor:
             outside_jobs=list(outside),
             files=[file.id for file in files],
         )
+
+    async def _check_room(self, tenant: str) -> None:
+        own_limit = self._settings.tenant(tenant).max_queued or MAX_UNFINISHED
+        most = min(own_limit, MAX_UNFINISHED)
+        if await self._store.workflows.count_unfinished(tenant, most) >= most:
+            setting = f" (tenants.{tenant}.max_queued)" if own_limit < MAX_UNFINISHED else ""
+            raise Failure(Code.QUEUE_FULL, f"This tenant has {most:,} workflows that have not ended{setting}.")
 
     async def _check_step(self, sender: Sender, step: Step) -> list[str]:
         """Also gives it its model's own name. Returns what a replica must understand to run it."""

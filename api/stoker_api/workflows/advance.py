@@ -1,39 +1,31 @@
 """Takes one workflow as far as its jobs allow. All of it can be repeated, since each job has an idempotency key."""
 
 import asyncio
+import logging
 import time
-from dataclasses import dataclass
+from collections import deque
 from functools import cached_property
 from typing import Any
 
-from stoker_api.http.memory import MemoryBudget, current_hold
+from stoker_api.http.memory import current_hold
 from stoker_api.http.turns import offload
-from stoker_api.jobs.service import JobService
-from stoker_api.jobs.submit import Sender, Submitter, new_job
-from stoker_api.workflows.parts import checked_request, dependency_failed, is_passing, read_parts
-from stoker_schemas.codec import dumps
-from stoker_schemas.config import Settings
+from stoker_api.jobs.submit import Sender, new_job
+from stoker_api.workflows.dependencies import Services
+from stoker_api.workflows.parts import checked_request, dependency_failed, is_passing, read_parts, resolve_next
+from stoker_schemas.codec import Json, dumps
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Status
-from stoker_schemas.references import Part, Resolver, Source, described, invalid, sources_in
+from stoker_schemas.references import Part, Resolver, Source, described, invalid
 from stoker_schemas.workflows import MAX_JOBS, Step, check_fan_out, is_job
-from stoker_store.store import Store
 from stoker_store.workflows import WorkflowRow
 
-# Jobs that are submitted together share a commit.
-_GROUP_JOBS, _GROUP_BYTES = 128, 2**20
+log = logging.getLogger(__name__)
+
+# Of a step's input, into each of its items that fails. Otherwise one request could fill the disk.
+_MOST_COPIED_BYTES = 4096
 _CANCELS_AT_ONCE = 1000
 # A long fan-out stops after this, so that workflows take turns.
 _TURN_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Services:
-    store: Store
-    jobs: JobService
-    submitter: Submitter
-    memory: MemoryBudget
-    settings: Settings
 
 
 class Advance:
@@ -118,14 +110,15 @@ class Advance:
             state.update(total=1, submitted=True)
             return True
         state["total"] = len(items)
-        has_job = await self._workflows.jobs(self._workflow, name) if step.for_each is not None else {}
-        numbers = [number for number in range(len(items)) if number not in has_job]
-        shared_bytes = len(dumps(step.input)) + sum(parts[source].size for source in sources_in(step.input, "input"))
-        at_once = max(1, min(_GROUP_JOBS, _GROUP_BYTES // shared_bytes))
-        for start in range(0, len(numbers), at_once):
-            if self._workflow.cancel_requested or (start and time.monotonic() > self._until):
+        may_have_jobs = step.for_each is not None or self._workflow.retry_of
+        has_job = await self._workflows.jobs(self._workflow, name) if may_have_jobs else {}
+        remaining = deque(numbered for numbered in enumerate(items) if numbered[0] not in has_job)
+        while remaining:
+            if self._workflow.cancel_requested:
                 return False
-            await self._submit_all(name, parts, {number: items[number] for number in numbers[start : start + at_once]})
+            await self._submit_all(name, resolve_next(step, parts, remaining, self._services.settings.limits))
+            if remaining and time.monotonic() > self._until:
+                return False
         state["submitted"] = True
         return True
 
@@ -160,32 +153,42 @@ class Advance:
             )
         return items
 
-    async def _submit_all(self, name: str, parts: dict[Source, Part], items: dict[int, Any]) -> None:
-        outcomes = await asyncio.gather(*(self._submit(name, parts, *numbered) for numbered in items.items()))
-        failures = {number: failure for number, failure in zip(items, outcomes, strict=True) if failure}
+    async def _submit_all(self, name: str, inputs: dict[int, Json | Failure]) -> None:
+        outcomes = await asyncio.gather(*(self._submit(name, *numbered) for numbered in inputs.items()))
+        failures = {number: failure for number, failure in zip(inputs, outcomes, strict=True) if failure}
+        if any(failure.code is Code.MODEL_NOT_FOUND for failure in failures.values()):
+            await self._services.other_replicas.leave_if_they_have(self._workflow.tenant, self._steps[name].model or "")
         await self._store_failures(name, {number: one for number, one in failures.items() if not is_passing(one)})
         for failure in filter(is_passing, failures.values()):
             raise failure
 
-    async def _submit(self, name: str, parts: dict[Source, Part], number: int, item: Any) -> Failure | None:
-        workflow, step, limits = self._workflow, self._steps[name], self._services.settings.limits
+    async def _submit(self, name: str, number: int, values: Json | Failure) -> Failure | None:
+        if isinstance(values, Failure):
+            return values
+        workflow, settings = self._workflow, self._services.settings
         try:
             with self._services.memory.serving(workflow.tenant):
-                body = step.job_body(Resolver(parts, limits.max_body_bytes, item).resolve(step.input, "input"))
-                request = await checked_request({"group": workflow.id} | body, limits)
-                request.retention_seconds = min(workflow.retention_seconds, self._services.settings.retention_seconds)
+                body = {"group": workflow.id} | self._steps[name].job_body(values)
+                request = await checked_request(body, settings.limits)
+                request.retention_seconds = min(workflow.retention_seconds, settings.retention_seconds)
                 await self._services.submitter.submit(self._sender(name, number), request, self._key(name, number))
         except Failure as failure:
             # An earlier turn stored this job as failed.
             return None if failure.code is Code.KEY_REUSED else failure
+        except Exception:
+            log.exception("Step %s of workflow %s could not be submitted", name, workflow.id)
+            return Failure(Code.INTERNAL, "The job could not be submitted. The server's log has the details.")
         return None
 
     async def _store_failures(self, name: str, failures: dict[int, Failure]) -> None:
         step, store, jobs = self._steps[name], self._services.store, []
+        written = dumps(step.input) if failures else ""
+        if step.for_each is not None and len(written) > _MOST_COPIED_BYTES:
+            written = "{}"
         for number, failure in failures.items():
             job = new_job(self._sender(name, number), step.kind, step, self._key(name, number))
             job.model, job.group_name = step.model or "", step.group or self._workflow.id
-            job.input, job.error = dumps(step.input), failure.to_json()
+            job.input, job.error = written, failure.to_json()
             job.retention_seconds = self._workflow.retention_seconds
             jobs.append(job)
         if jobs:

@@ -66,7 +66,7 @@ class Fetcher:
                 return await self._files.write(tenant, self._bounded(chunks))
         except PrivateAddress:
             raise _Refused("It leads to a private address, and input_networks does not allow that.") from None
-        except (httpx.InvalidURL, httpx.DecodingError, ValueError):
+        except (httpx.InvalidURL, ValueError):
             raise _Refused("The address, or the server's answer, is malformed.") from None
         except FileNotFoundError:
             raise _Refused("The bucket has no such object.") from None
@@ -83,7 +83,10 @@ class Fetcher:
             async with self._client.stream("GET", url, {"Accept-Encoding": "identity"}) as answer:
                 if answer.status_code == httpx.codes.OK:
                     self._check_size(int(answer.headers.get("content-length", 0)))
-                    yield answer.aiter_bytes()
+                    # A small compressed chunk could grow past any limit before it was counted.
+                    if answer.headers.get("content-encoding", "identity").lower() != "identity":
+                        raise _Refused("The server sent it compressed, though it was asked not to.")
+                    yield answer.aiter_raw()
                     return
             if not answer.has_redirect_location:
                 may_pass = answer.is_server_error or answer.status_code == httpx.codes.TOO_MANY_REQUESTS

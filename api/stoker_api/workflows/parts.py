@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from stoker_api.http.bodies import reserve_for
 from stoker_api.http.memory import current_hold
@@ -13,11 +14,14 @@ from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Limits
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Status
-from stoker_schemas.references import Part, Source, invalid, part_at, too_large
+from stoker_schemas.references import Part, Resolver, Source, invalid, part_at, too_large
 from stoker_schemas.requests import JobRequest, job_request
+from stoker_schemas.workflows import Step
 from stoker_store.jobs.rows import JobRow
 
 _JOBS_AT_ONCE = 256
+# Jobs that are submitted together share a commit.
+_GROUP_JOBS, _GROUP_BYTES = 128, 2**20
 
 
 async def read_parts(
@@ -45,6 +49,23 @@ async def read_parts(
         source: Part(values[source][0] if isinstance(ids[source.parent], str) else values[source], sizes[source])
         for source in sources
     }
+
+
+def resolve_next(
+    step: Step, parts: Mapping[Source, Part], items: deque[tuple[int, Any]], limits: Limits
+) -> dict[int, Json | Failure]:
+    """Takes as many of the numbered items as make a group, and gives the input of each."""
+    inputs: dict[int, Json | Failure] = {}
+    written_bytes, total = len(dumps(step.input)), 0
+    while items and len(inputs) < _GROUP_JOBS and total < _GROUP_BYTES:
+        number, item = items.popleft()
+        resolver = Resolver(parts, limits.max_body_bytes, item)
+        try:
+            inputs[number] = resolver.resolve(step.input, "input")
+        except Failure as failure:
+            inputs[number] = failure
+        total += written_bytes + resolver.bytes
+    return inputs
 
 
 async def checked_request(body: Json, limits: Limits) -> JobRequest:

@@ -8,14 +8,12 @@ from functools import partial, reduce
 from operator import getitem
 from typing import Any
 
-from stoker_api.http.memory import MemoryBudget
 from stoker_api.http.turns import offload
 from stoker_api.jobs.prepare import Preparer, addresses_in
-from stoker_api.jobs.service import JobService
+from stoker_api.workflows.dependencies import Services
 from stoker_api.workflows.fetch import Fetcher
 from stoker_api.workflows.parts import checked_request, dependency_failed, is_passing, read_parts
 from stoker_schemas.codec import Json
-from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.references import Resolver, sources_in
@@ -24,30 +22,21 @@ from stoker_store.jobs.transitions import NewJob
 from stoker_store.jobs.waits import Wait
 from stoker_store.postgres.grouping import Grouper
 from stoker_store.runtime.loops import Tasks
-from stoker_store.store import Store
 
 log = logging.getLogger(__name__)
 
-_FOR_ONE_TENANT, _IN_ONE_STATEMENT = 128, 2048
+_FOR_ONE_LINE, _IN_ONE_STATEMENT = 128, 2048
 _FETCHES_FOR_ONE_TENANT = 4
 
 
 class Releaser:
-    def __init__(
-        self,
-        *,
-        store: Store,
-        settings: Settings,
-        jobs: JobService,
-        preparer: Preparer,
-        memory: MemoryBudget,
-        tasks: Tasks,
-    ) -> None:
-        self._store, self._limits, self._jobs = store, settings.limits, jobs
-        self._preparer, self._memory, self._tasks = preparer, memory, tasks
-        self._fetcher = Fetcher(store.files, settings)
+    def __init__(self, services: Services, preparer: Preparer, tasks: Tasks) -> None:
+        self._store, self._limits, self._jobs = services.store, services.settings.limits, services.jobs
+        self._memory, self._other_replicas = services.memory, services.other_replicas
+        self._preparer, self._tasks = preparer, tasks
+        self._fetcher = Fetcher(services.store.files, services.settings)
         self._under_way: dict[str, str] = {}
-        """The tenant of each job that is being resolved."""
+        """The line of each job that is being resolved."""
         self._fetching: defaultdict[str, asyncio.Semaphore] = defaultdict(
             partial(asyncio.Semaphore, _FETCHES_FOR_ONE_TENANT)
         )
@@ -56,8 +45,8 @@ class Releaser:
 
     async def take_due(self, wake: Callable[[], None]) -> None:
         """`wake` is called when more may be due."""
-        room = {tenant: _FOR_ONE_TENANT - count for tenant, count in Counter(self._under_way.values()).items()}
-        taken = await self._store.waits.take(room, _FOR_ONE_TENANT, _IN_ONE_STATEMENT)
+        room = {line: _FOR_ONE_LINE - count for line, count in Counter(self._under_way.values()).items()}
+        taken = await self._store.waits.take(room, _FOR_ONE_LINE, _IN_ONE_STATEMENT)
         as_they_are, failures = [], []
         for wait in taken:
             if not wait.is_due or wait.job_id in self._under_way:
@@ -66,7 +55,7 @@ class Releaser:
                 parent, status = wait.failed_parent.split()
                 failures.append((wait.job_id, dependency_failed(f"Job {parent}", status)))
             elif wait.unresolved:
-                self._under_way[wait.job_id] = wait.tenant
+                self._under_way[wait.job_id] = wait.line
                 self._tasks.start(self._resolve(wait, wake))
             else:
                 as_they_are.append(wait.job_id)
@@ -121,7 +110,12 @@ class Releaser:
 
     async def _checked(self, row: JobRow, values: Json) -> tuple[str, JobInput]:
         request = await checked_request({"kind": row.kind, "input": values}, self._limits)
-        return await self._preparer.check_input(row.tenant, row.kind, row.model, request.input), request.input
+        try:
+            return await self._preparer.check_input(row.tenant, row.kind, row.model, request.input), request.input
+        except Failure as failure:
+            if failure.code is Code.MODEL_NOT_FOUND:
+                await self._other_replicas.leave_if_they_have(row.tenant, row.model)
+            raise
 
     async def _fetch_all(self, row: JobRow, values: Json, job_input: JobInput, addresses: dict[str, str]) -> None:
         """Puts each file's id in `values`."""

@@ -6,7 +6,8 @@ from collections import Counter
 
 from stoker_api.http.memory import COPIES_WHILE_LOADING
 from stoker_api.http.turns import offload
-from stoker_api.workflows.advance import Advance, Services
+from stoker_api.workflows.advance import Advance
+from stoker_api.workflows.dependencies import Services
 from stoker_api.workflows.release import Releaser
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure, validated

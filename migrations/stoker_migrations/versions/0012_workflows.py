@@ -6,17 +6,17 @@ revision = "12"
 down_revision = "11"
 
 _WAITING = """
-    ALTER TABLE jobs ADD start_at timestamptz, ADD parents text[], ADD retention_seconds double precision,
-        ADD has_children boolean NOT NULL DEFAULT false;
+    ALTER TABLE jobs ADD start_at timestamptz, ADD released_at timestamptz, ADD parents text[],
+        ADD retention_seconds double precision, ADD has_children boolean NOT NULL DEFAULT false;
     CREATE TABLE waits (
         job_id text COLLATE "C" PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
-        tenant text NOT NULL,
+        line text NOT NULL,
         unresolved boolean NOT NULL,
         due_at timestamptz,
         wakes bigint NOT NULL DEFAULT 0
     );
     CREATE INDEX waits_due ON waits (due_at) WHERE due_at IS NOT NULL;
-    CREATE INDEX waits_by_tenant ON waits (tenant, due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX waits_by_line ON waits (line, due_at) WHERE due_at IS NOT NULL;
     CREATE TABLE job_parents (
         child_id text COLLATE "C" REFERENCES jobs ON DELETE CASCADE,
         parent_id text COLLATE "C",

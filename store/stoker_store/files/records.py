@@ -18,7 +18,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.files.blobs import Blobs
 from stoker_store.files.erasure import AT_ONCE, Eraser
-from stoker_store.jobs.rows import JobRow, is_id, new_id
+from stoker_store.jobs.rows import WAITING, JobRow, is_id, new_id
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import files, secrets
 
@@ -48,6 +48,15 @@ _PUBLISH = text(f"""
 _BY_KEY = text(f"""
     SELECT {_COLUMNS} FROM files
     WHERE tenant = (SELECT tenant FROM files WHERE id = :id) AND idempotency_key = :key AND live_id IS NOT NULL
+""")
+_BY_IDS = text(f"SELECT {_COLUMNS} FROM files WHERE live_id = ANY(:ids)")
+# What will refer to a job's output has no pin on it yet.
+_IS_AWAITED = text(f"""
+    SELECT id FROM files WHERE id = :id AND (
+        EXISTS (SELECT FROM workflow_jobs WHERE job_id = files.job_id AND (
+            SELECT finished_at IS NULL FROM workflows WHERE id = workflow_id))
+        OR EXISTS (SELECT FROM job_parents WHERE parent_id = files.job_id AND (
+            SELECT finished_at IS NULL AND starts_with(model, '{WAITING}') FROM jobs WHERE id = child_id)))
 """)
 _UNPIN_ENDED = text(
     "DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL"
@@ -146,6 +155,11 @@ class Files:
             raise Failure(Code.FILE_NOT_FOUND, f"{where}There is no file {quoted(file_id)}.", option)
         return FileRow(*found[0])
 
+    async def owned(self, tenant: str, possible_ids: list[str]) -> list[FileRow]:
+        """The others only look like ids of its files."""
+        found = await self._fetch(_BY_IDS, ids=possible_ids) if possible_ids else ()
+        return [FileRow(*row) for row in found if row.tenant == tenant]
+
     async def page(
         self,
         tenant: str,
@@ -162,12 +176,13 @@ class Files:
         return [FileRow(*row) for row in await self._fetch(query.order_by(order).limit(limit))]
 
     async def delete(self, file_id: str) -> None:
+        if await self._fetch(_IS_AWAITED, id=file_id):
+            raise _in_use(file_id)
         await self._fetch(_UNPIN_ENDED, id=file_id)
         try:
             await self._fetch(_UNPUBLISH, id=file_id)
         except exc.IntegrityError:
-            message = f"A job, batch or workflow that has not ended needs {file_id}. Cancel it or wait for it."
-            raise Failure(Code.FILE_IN_USE, message) from None
+            raise _in_use(file_id) from None
         # It is gone for every reader, and the next sweep would finish this.
         with contextlib.suppress(Failure):
             await self._eraser.erase([file_id])
@@ -204,6 +219,11 @@ class Files:
         except exc.IntegrityError:
             # A submit pinned one just now.
             return []
+
+
+def _in_use(file_id: str) -> Failure:
+    message = f"A job, batch or workflow that has not ended needs {file_id}. Cancel it or wait for it."
+    return Failure(Code.FILE_IN_USE, message)
 
 
 async def _whole(content: bytes) -> AsyncIterator[bytes]:

@@ -76,6 +76,7 @@ class JobRow:
     counted: dict[str, float] | None
     first_output_seconds: float | None
     start_at: datetime | None
+    released_at: datetime | None
     parents: list[str] | None
     retention_seconds: float | None
     has_children: bool
@@ -185,13 +186,13 @@ class JobRow:
 
     def _timings(self) -> Json:
         queued = ran = timedelta()
-        since = self.created_at
+        since = self.released_at or self.created_at
         for attempt in self.attempts:
             started = datetime.fromisoformat(attempt["started_at"])
             queued += started - since
             since = datetime.fromisoformat(attempt["ended_at"]) if attempt["ended_at"] else started
             ran += since - started
-        if self.finished_at:
+        if self.finished_at and not self.waiting:
             queued += self.finished_at - since
         return {
             "queue_seconds": queued.total_seconds() if self.attempts or self.ended else None,

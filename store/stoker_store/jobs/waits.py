@@ -11,6 +11,9 @@ from stoker_schemas.kinds import understood
 from stoker_store.jobs.rows import WAITING
 from stoker_store.postgres.database import Database
 
+FETCHING = "fetch:"
+"""A tenant's waiting jobs are one line. Its downloads are another, with this before the name, and hold up no others."""
+
 ANY_DUE = """EXISTS (SELECT FROM ended_parents) OR EXISTS (SELECT FROM waits WHERE due_at <= now())
     OR EXISTS (SELECT FROM workflows WHERE due_at <= now())"""
 
@@ -53,21 +56,21 @@ _FOLLOW = text(f"""
     SELECT (SELECT count(*) FROM ended) AS parents, (SELECT count(*) FROM noticed) AS children
 """)
 
-# Each tenant's line is found by one step through the index, so a million of another's cost it nothing.
+# Each line is found by one step through the index, so a million jobs in another cost it nothing.
 _TAKE = text(f"""
-    WITH RECURSIVE tenants AS (
-        SELECT min(tenant) AS tenant FROM waits WHERE due_at IS NOT NULL
+    WITH RECURSIVE lines AS (
+        SELECT min(line) AS line FROM waits WHERE due_at IS NOT NULL
         UNION ALL
-        SELECT (SELECT min(tenant) FROM waits WHERE due_at IS NOT NULL AND tenant > tenants.tenant)
-        FROM tenants WHERE tenant IS NOT NULL
+        SELECT (SELECT min(line) FROM waits WHERE due_at IS NOT NULL AND line > lines.line)
+        FROM lines WHERE line IS NOT NULL
     ), due AS (
-        SELECT first.job_id FROM tenants, LATERAL (
-            SELECT job_id FROM waits WHERE tenant = tenants.tenant AND due_at <= now()
-            ORDER BY due_at LIMIT coalesce((CAST(:room AS jsonb) ->> tenants.tenant)::int, :usual_room)
+        SELECT first.job_id FROM lines, LATERAL (
+            SELECT job_id FROM waits WHERE line = lines.line AND due_at <= now()
+            ORDER BY due_at LIMIT coalesce((CAST(:room AS jsonb) ->> lines.line)::int, :usual_room)
             FOR UPDATE SKIP LOCKED
         ) AS first LIMIT :most
     ), seen AS MATERIALIZED (
-        SELECT job_id, tenant, unresolved, wakes, job.*, parents.* FROM waits, LATERAL (
+        SELECT job_id, line, unresolved, wakes, job.*, parents.* FROM waits, LATERAL (
             SELECT status = 'queued' AND starts_with(model, '{WAITING}') AS is_waiting, start_at,
                 needs <@ CAST(:understood AS text[]) AS is_understood
             FROM jobs WHERE id = job_id OFFSET 0
@@ -93,7 +96,7 @@ _TAKE = text(f"""
     ), over AS (
         DELETE FROM waits WHERE job_id = ANY(ARRAY(SELECT job_id FROM judged WHERE NOT is_waiting))
     )
-    SELECT job_id, tenant, unresolved, failed, is_waiting AND is_due AND (is_understood OR NOT unresolved) AS is_due
+    SELECT job_id, line, unresolved, failed, is_waiting AND is_due AND (is_understood OR NOT unresolved) AS is_due
     FROM judged
 """)
 _RENEW = text(f"""
@@ -104,12 +107,16 @@ _RENEW = text(f"""
 
 class Wait(NamedTuple):
     job_id: str
-    tenant: str
+    line: str
     unresolved: bool
     failed_parent: str | None
     """Its id, a space and its status."""
     is_due: bool
     """It is to be released or failed. Otherwise it has been put off again."""
+
+    @property
+    def tenant(self) -> str:
+        return self.line.removeprefix(FETCHING)
 
 
 class Waits:
@@ -122,7 +129,7 @@ class Waits:
         return int(sum((await self._fetch(_FOLLOW))[0]))
 
     async def take(self, room: Mapping[str, int], usual_room: int, most: int) -> list[Wait]:
-        """Each tenant's earliest, as many as its room. They are due again after a lease, in case this replica dies."""
+        """Each line's earliest, as many as its room. They are due again after a lease, in case this replica dies."""
         limits: Json = {"room": dumps(room), "usual_room": usual_room, "most": most}
         found = await self._fetch(_TAKE, understood=self._understood, seconds=self._lease_seconds, **limits)
         return [Wait(*row) for row in found]

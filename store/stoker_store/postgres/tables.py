@@ -100,6 +100,8 @@ jobs = Table(
     Column("cohort", Text),
     Column("first_output_seconds", Double),
     Column("start_at", _Time),
+    # When it joined its queue, if it had to wait for that.
+    Column("released_at", _Time),
     Column("parents", ARRAY(Text)),
     Column("retention_seconds", Double),
     # A job or a workflow waits for it, so a trigger notes its ending in `ended_parents`.
@@ -359,7 +361,8 @@ waits = Table(
     "waits",
     metadata,
     Column("job_id", _Id, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
-    _required("tenant", Text),
+    # Its tenant, after `fetch:` if it has files to download.
+    _required("line", Text),
     # Its input has references or addresses.
     _required("unresolved", Boolean),
     # When to look at it next. Null while only a parent's ending can change anything.
@@ -367,7 +370,7 @@ waits = Table(
     # Counts those endings, so that one which comes during a look is not lost.
     _required("wakes", BigInteger, "0"),
     _partial("waits_due", "due_at", where="due_at IS NOT NULL"),
-    _partial("waits_by_tenant", "tenant", "due_at", where="due_at IS NOT NULL"),
+    _partial("waits_by_line", "line", "due_at", where="due_at IS NOT NULL"),
 )
 
 job_parents = Table(

@@ -194,6 +194,19 @@ def test_a_worker_loads_again_for_new_settings_and_its_job_goes_on(client, tmp_p
     assert (reasons(job), job.text) == (["drained", "succeeded"], expected_text(6))
 
 
+@pytest.mark.slow
+def test_a_job_whose_adapter_is_removed_is_not_handed_to_a_worker_that_lacks_it(client, tmp_path):
+    client.update_model("chat", adapters={"legal": "someone/legal"})
+    until(lambda: client.model("chat").loaded)
+    paused = script(6, then="pause", at=3, until=str(gate := tmp_path / "gate"))
+    adapted, plain = (client.submit("generation", paused | more) for more in ({"adapter": "legal"}, {}))
+    until(lambda: client.get(adapted).text == client.get(plain).text == expected_text(3))
+    client.update_model("chat", adapters={"legal": None}, slots=3)
+    until(lambda: reasons(client.get(plain)) == ["drained"])
+    gate.touch()
+    assert [reasons(client.wait(job)) for job in (adapted, plain)] == [["succeeded"], ["drained", "succeeded"]]
+
+
 def test_a_removed_models_worker_finishes_its_queue(client, tmp_path):
     gate, group = tmp_path / "gate", secrets.token_hex(4)
     jobs = [client.submit("generation", script(after=str(gate)), group=group) for _ in range(12)]

@@ -1,6 +1,7 @@
 """A web server on loopback for jobs to fetch from, and short ways to write steps."""
 
 import contextlib
+import gzip
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -44,7 +45,7 @@ class Reader(CustomModel):
 
 
 class Site(ThreadingHTTPServer):
-    """The query chooses the answer: `status` for the first `times` requests, `to`, `size`, `unsized` and `stall`."""
+    """The query chooses the answer: `status` for the first `times`, `to`, `size`, `unsized`, `gzip`, `stall`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -67,6 +68,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(int(query.get("status", 200)) if count <= int(query.get("times", count)) else 200)
         if "to" in query:
             self.send_header("Location", query["to"])
+        if "gzip" in query:
+            body = gzip.compress(body)
+            self.send_header("Content-Encoding", "gzip")
         if "unsized" not in query:
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()

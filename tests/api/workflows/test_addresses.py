@@ -4,7 +4,9 @@ import pytest
 
 from stoker import ApiError
 from stoker_schemas.addresses import is_within
+from tests.api.workflows.support import echo
 from tests.support.cluster import scripted_model
+from tests.support.scripted import script
 from tests.support.waiting import until
 
 
@@ -27,6 +29,12 @@ def test_the_submit_does_not_wait_for_the_file(client, site):
     assert "limits.max_fetch_seconds" in client.wait(job).error.message
 
 
+def test_slow_downloads_hold_up_no_job_that_waits_for_a_parent(client, site):
+    stalled = [client.submit("whisper", {"file_id": f"{site.url}/open/many?stall=1"}) for _ in range(140)]
+    assert client.run("generation", echo(client.submit("generation", script()))).status == "succeeded"
+    assert sum(client.get(job).status == "queued" for job in stalled) > 130
+
+
 def test_a_redirect_within_the_list_and_a_passing_error_are_followed(client, site):
     job = read(client, f"{site.url}/open/a?status=302&to=/open/b", f"{site.url}/open/c?status=503&times=1")
     assert job.result.texts == ["/open/b 1", "/open/c 2"]
@@ -38,6 +46,7 @@ def test_a_redirect_within_the_list_and_a_passing_error_are_followed(client, sit
         ("status=404", "The server answered 404."),
         ("size=100001", "limits.max_upload_bytes"),
         ("size=100001&unsized=1", "limits.max_upload_bytes"),
+        ("size=50&gzip=1", "compressed"),
         ("status=302&to=/closed/secret", "outside tenants.default.input_prefixes"),
         ("status=302&to=/open/../closed/secret", "outside tenants.default.input_prefixes"),
     ],

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from stoker import ApiError, join, result_of
-from tests.api.workflows.support import TEXT, echo, held
+from tests.api.workflows.support import TEXT, echo, held, step
+from tests.support.cluster import frozen, scripted_model
 from tests.support.scripted import expected_text, script
 from tests.support.waiting import until
 
@@ -48,6 +49,19 @@ def test_a_child_starts_after_all_its_parents_with_their_results_filled_in(clien
     child = client.get(child)
     assert (child.input["prompt"], child.text) == (f"Say {{x}}:|{expected_text(3)}|0|1", expected_text(2))
     assert child.started_at >= client.get(first).finished_at
+
+
+def test_time_spent_waiting_is_not_time_in_the_queue(client):
+    job, dropped = (client.submit("generation", script(), start_at=in_seconds(wait)) for wait in (1, 60))
+    job = client.wait(job)
+    assert job.timings.queue_seconds <= (job.started_at - job.start_at).total_seconds()
+    assert client.wait(client.cancel(dropped)).timings.queue_seconds == 0
+
+
+def test_an_error_at_a_key_that_postgres_cannot_store_still_ends_the_job(client):
+    broken = result_of(client.submit("generation", script()), "/none")
+    job = client.run("generation", {"prompt": "Hi", "extra": {"a\0b": broken}})
+    assert (job.status, job.error.param) == ("failed", "input.extra.a\ufffdb")
 
 
 def test_what_a_reference_fills_in_is_never_expanded(client):
@@ -137,7 +151,23 @@ def test_a_short_retention_erases_a_job_but_not_before_its_children_have_read_it
     until(lambda: not exists(alone), 90)
     with pytest.raises(ApiError, match="wait"):
         client.delete(parent)
+    with pytest.raises(ApiError, match="has not ended needs"):
+        client.delete_file(client.get(parent).result.images[0]["file_id"])
     (tmp_path / "go").touch()
     assert client.wait(child).result.texts == ["output"]
     until(lambda: not exists(parent), 90)
     assert exists(usual)
+
+
+@pytest.mark.slow
+def test_a_replica_that_lacks_the_model_leaves_waiting_work_to_one_that_has_it(deploy):
+    cluster = deploy(lease_seconds=3).start()
+    cluster.start_api(models={"other": scripted_model(source="other")})
+    client, start_at = cluster.client_with(None, cluster.apis[0]), in_seconds(1)
+    parent = client.run("generation", script())
+    job = client.submit("generation", echo(parent), start_at=start_at)
+    flow = client.submit_workflow({"a": step()}, start_at=start_at)
+    with frozen(cluster.apis[0]):
+        cluster.sql("UPDATE replicas SET alive_until = now() + interval '1 minute'")
+        until(lambda: cluster.logs().count("Only other replicas have model") >= 2)
+    assert (client.wait(job).status, client.wait_workflow(flow).status) == ("succeeded", "succeeded")

@@ -1,12 +1,17 @@
 """Workflows, through the SDK."""
 
+from collections import deque
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 from standardwebhooks import Webhook
 
 from stoker import ApiError, Steps, item, join, result_of
-from stoker_schemas.workflows import MAX_FAN_OUT, MAX_STEPS
+from stoker_api.workflows.parts import resolve_next
+from stoker_schemas.codec import dumps
+from stoker_schemas.config import Limits
+from stoker_schemas.workflows import MAX_FAN_OUT, MAX_STEPS, Step
 from tests.api.workflows.support import SECRET, TEXT, echo, held, step
 from tests.support.cluster import kill
 from tests.support.faults import QUICK
@@ -47,6 +52,60 @@ def test_a_fan_out_of_nothing_gives_an_empty_list(client):
     flow = client.run_workflow(steps)
     assert (flow.status, flow.steps["none"].jobs) == ("succeeded", [])
     assert client.get(flow.steps["last"].jobs[0]).input["prompt"] == "Got:"
+
+
+def test_an_item_may_be_a_whole_input(client):
+    flow = client.run_workflow({"each": step(item(), for_each=[script(1), script(2), "no input"])})
+    assert [client.get(job).status for job in flow.steps["each"].jobs] == ["succeeded", "succeeded", "failed"]
+
+
+def test_large_items_are_filled_in_a_few_at_a_time():
+    each = Step.model_validate(step({"prompt": join(item(), item())}, for_each=[]))
+    items = deque(enumerate(["x" * 100_000] * 20))
+    assert (list(resolve_next(each, {}, items, Limits())), len(items)) == ([0, 1, 2, 3, 4, 5], 14)
+
+
+def test_items_that_fail_do_not_each_store_a_large_input(client):
+    flow = client.run_workflow({"each": step({"prompt": join("x" * 5000, item("/none"))}, for_each=[1, 2])})
+    assert [(job.status, job.input) for job in map(client.get, flow.steps["each"].jobs)] == [("failed", {})] * 2
+
+
+def test_a_lone_surrogate_is_stored_beside_a_time():
+    assert dumps(["\ud800", datetime(2030, 1, 1, tzinfo=UTC)]) == '["\\ud800","2030-01-01T00:00:00Z"]'
+
+
+def test_every_file_that_a_long_fan_out_names_is_kept(client):
+    files = [client.upload(b"A note").id for _ in range(2)]
+    lookalikes = [f"file_{number:028x}" for number in range(1500)]
+    later = datetime.now(UTC) + timedelta(hours=1)
+    client.submit_workflow({"a": step({"prompt": item()}, for_each=[*lookalikes, *files])}, start_at=later)
+    with pytest.raises(ApiError, match="has not ended needs"):
+        client.delete_file(files[-1])
+
+
+def test_a_deleted_workflow_still_sends_its_webhook(client):
+    with receiver(500) as hook:
+        flow = client.run_workflow({"a": step()}, webhook={"url": hook.url})
+        until(lambda: hook.got)
+        client.delete_workflow(flow)
+        with pytest.raises(ApiError, match="no workflow"):
+            client.workflow(flow)
+        until(lambda: len(hook.got) == 2)
+    assert Webhook(SECRET).verify(hook.got[1].body, hook.got[1].headers)["workflow_id"] == flow.id
+
+
+def test_waiting_jobs_and_unfinished_workflows_have_a_quota(cluster):
+    later = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    headers = {"Authorization": f"Bearer {(key := cluster.new_key('small'))}"}
+    for path, body in {"/v1/workflows": {"steps": {"a": step()}}, "/v1/jobs": step()}.items():
+        answers = [httpx.post(cluster.url + path, json=body | {"start_at": later}, headers=headers) for _ in range(9)]
+        assert [answer.is_success for answer in answers] == [True] * 8 + [False]
+        assert (answers[-1].status_code, "tenants.small.max_queued" in answers[-1].text) == (429, True)
+    with cluster.client_with(key) as small:
+        small.cancel_many(all=True)
+        until(lambda: all(flow.finished_at for flow in small.workflows()))
+        for flow in list(small.workflows()):
+            small.delete_workflow(flow)
 
 
 def test_a_step_may_wait_for_a_job_a_file_and_a_time(client, tmp_path):

@@ -99,7 +99,7 @@ async def test_a_slots_cached_prompt_serves_only_the_owner_whose_request_last_ra
     slots, prompt = Slots(2, cache_tokens=100), list(range(40))
 
     async def reuses(owner, started=True):
-        async with slots.take(owner, prompt, 10, print) as fields:
+        async with slots.take(owner, prompt, 10) as fields:
             if started:
                 slots.note_started(fields, owner)
             return fields["cache_prompt"]

@@ -1,8 +1,10 @@
-"""`quantization = "int8"` on a CPU."""
+"""Threads, and `quantization = "int8"`, on a CPU."""
 
 import pytest
 import torch
 
+from stoker_schemas.config_loader import ConfigError
+from stoker_workers.engine import settings
 from stoker_workers.engine.cpu_int8 import Int8Linear
 from tests.workers.text.tiny import tiny_config, tiny_model
 
@@ -27,3 +29,19 @@ def test_an_engine_gives_nearly_the_log_probabilities_of_floats(deploy, forks, t
     [token] = cluster.client.run("generation", given).result.outputs[0].tokens
     exact = model(torch.tensor([prompt])).logits[0, -1].log_softmax(-1)[token.id].item()
     assert 1e-4 < abs(token.logprob - exact) < 0.5
+
+
+@pytest.mark.parametrize(("gpu_gib", "engine", "words"), [(80, {}, "x86 CPUs"), (0, {"enforce_eager": False}, "eager")])
+def test_it_is_refused_where_it_cannot_run(monkeypatch, gpu_gib, engine, words):
+    monkeypatch.setattr(settings, "gpu_memory_gib", lambda: gpu_gib)
+    with pytest.raises(ConfigError, match=words):
+        settings.with_int8({"quantization": "int8"} | engine)
+    assert settings.with_int8({"quantization": "fp8"}) == {"quantization": "fp8"}
+
+
+@pytest.mark.parametrize(("cores", "gpu_gib", "threads"), [(1, 0, "1"), (2, 0, "2"), (8, 0, None), (2, 80, None)])
+def test_an_engine_on_a_small_cpu_gets_every_core_and_a_short_spin(monkeypatch, cores, gpu_gib, threads):
+    monkeypatch.setattr(settings, "gpu_memory_gib", lambda: gpu_gib)
+    monkeypatch.setattr(settings, "cpu_cores", lambda: cores)
+    variables = settings.environment({})
+    assert (variables.get("OMP_NUM_THREADS"), "GOMP_SPINCOUNT" in variables) == (threads, bool(threads))

@@ -37,6 +37,8 @@ class Attempt:
     ) -> None:
         row = claim.row
         self.row, self._files, self._on_news = row, files, on_news
+        self.adapters: dict[str, str] = {}
+        """The model's, as they were when it began."""
         self._deadline = None if claim.seconds_left is None else time.monotonic() + claim.seconds_left
         self.id, self.tenant, self.kind = attempt_id(row.id, row.epoch), row.tenant, row.kind
         self.priority = row.priority

@@ -46,6 +46,11 @@ class ConfigWatch:
         self._read = Grouper(self._read_for_all)
         self._tasks, self._storing = Tasks(), asyncio.Lock()
 
+    @property
+    def latest(self) -> ModelConfig:
+        """Even if only a new load can take it."""
+        return self._live.model(self._model) or self.config
+
     def follow_with(self, runner: Runner, limits: ModelLimits) -> None:
         """The runner has loaded the settings that the worker started with."""
         self._runner, self.limits = runner, limits
@@ -64,7 +69,7 @@ class ConfigWatch:
     async def _read_for_all(self, waiters: list[None]) -> list[None]:
         self._live.apply(*await self._store.config_changes.read())
         self._settings.tenants = self._live.tenants
-        old, new = self.config, self._live.model(self._model) or self.config
+        old, new = self.config, self.latest
         if needs_restart(old, new):
             self.outdated.set()
         elif new.model_dump() != old.model_dump():

@@ -178,6 +178,7 @@ class Lifecycle:
             # A job may have been accepted under settings that this worker has yet to hear of.
             await until_stored(lambda: self._changes.catch_up(claims[0].config_version))
         for attempt in attempts:
+            attempt.adapters = self._changes.config.adapters
             if self._changes.outdated.is_set():
                 attempt.stop(Reason.DRAINED)
             elif must_run_alone(attempt.row, self._settings):
@@ -199,7 +200,10 @@ class Lifecycle:
     def _loses_nothing(self, attempt: Attempt) -> bool:
         """If it is stopped now."""
         resumes = self._config.spec.resumes(self._config.engine) and KINDS[attempt.kind].resumable
-        return resumes or not attempt.opened
+        adapter = str(attempt.row.input.get("adapter"))
+        # No other worker could load an adapter that has been removed or replaced.
+        has_its_adapter = attempt.adapters.get(adapter) == self._changes.latest.adapters.get(adapter)
+        return (resumes and has_its_adapter) or not attempt.opened
 
     async def _run(self, attempt: Attempt) -> Reason:
         if attempt.row.id in self._nudged:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from stoker_schemas.codec import Json
@@ -31,19 +31,13 @@ class Slots:
         return {"batch": len(reserved), "kv_usage": sum(reserved) / self._cache_tokens}
 
     @contextlib.asynccontextmanager
-    async def take(
-        self, owner: object, prompt: list[int], new_tokens: int, alive: Callable[[], None]
-    ) -> AsyncIterator[Json]:
+    async def take(self, owner: object, prompt: list[int], new_tokens: int) -> AsyncIterator[Json]:
         """Waits in line for a slot and for room in the cache. Yields the fields of a request that uses them."""
         tokens = min(len(prompt) + new_tokens, self._cache_tokens)
-        waiting = asyncio.create_task(_show_life(alive))
-        try:
-            async with self._line:
-                while (slot := self._choose(owner, prompt, tokens)) is None:
-                    self._freed.clear()
-                    await self._freed.wait()
-        finally:
-            waiting.cancel()
+        async with self._line:
+            while (slot := self._choose(owner, prompt, tokens)) is None:
+                self._freed.clear()
+                await self._freed.wait()
         fields = {"id_slot": slot.number, "cache_prompt": slot.owner == owner, "prompt": prompt}
         # Until the request has run, the slot may still hold its last owner's prompt.
         slot.owner, slot.prompt, slot.reserved = slot.owner if slot.owner == owner else None, prompt, tokens
@@ -64,10 +58,3 @@ class Slots:
         opening = prompt[:_LEAST_SHARED]
         alike = [slot for slot in free if slot.owner == owner and slot.prompt[:_LEAST_SHARED] == opening]
         return max(alike, key=lambda slot: len(os.path.commonprefix([slot.prompt, prompt])), default=free[0])
-
-
-async def _show_life(alive: Callable[[], None]) -> None:
-    """A wait behind other jobs is no stall."""
-    while True:
-        await asyncio.sleep(1)
-        alive()

@@ -9,7 +9,6 @@ from stoker_schemas.structured import Structured
 from stoker_workers.gguf import gbnf
 from stoker_workers.gguf.server import LlamaServer, Refused
 from stoker_workers.gguf.slots import Slots
-from stoker_workers.runner import Work
 
 _REMEMBERED = 256
 _MARK = "~"
@@ -20,12 +19,12 @@ class Structures:
         self._server, self._slots = server, slots
         self._compiled: OrderedDict[bytes, str] = OrderedDict()
 
-    async def grammar_of(self, structured: Structured, work: Work) -> str:
+    async def grammar_of(self, structured: Structured) -> str:
         """Raises `Failure`."""
         key = hashlib.sha256(dumps(structured.model_dump()).encode()).digest()
         if (grammar := self._compiled.get(key)) is None:
             try:
-                grammar = self._compiled[key] = await self._compile(structured, work)
+                grammar = self._compiled[key] = await self._compile(structured)
             except (ValueError, Refused) as error:
                 reason = error.reason if isinstance(error, Refused) else str(error)
                 raise refused_option(f"structured.{structured.form}", reason, Code.UNSUPPORTED) from None
@@ -33,10 +32,10 @@ class Structures:
                 self._compiled.popitem(last=False)
         return grammar
 
-    async def _compile(self, structured: Structured, work: Work) -> str:
+    async def _compile(self, structured: Structured) -> str:
         if structured.json_schema is not None:
             schema = gbnf.enforceable(structured.json_schema)
-            written = (await self._one_token({"json_schema": schema}, work))["generation_settings"]["grammar"]
+            written = (await self._one_token({"json_schema": schema}))["generation_settings"]["grammar"]
         elif structured.choice:
             written = gbnf.from_choice(structured.choice)
         elif structured.regex:
@@ -50,11 +49,11 @@ class Structures:
         rules = gbnf.numbered(written)
         # Only a grammar that compiles can force a token that the model is steered away from.
         trial = {"grammar": f'root ::= "{_MARK}" "\\x01" r0\n{rules}\n', "logit_bias": [[_MARK, -100]]}
-        if (await self._one_token(trial, work))["content"] != _MARK:
+        if (await self._one_token(trial))["content"] != _MARK:
             causes = "a syntax error, a rule that is not defined, left recursion, or a repetition of 2,000 or more"
             raise ValueError(f"llama.cpp cannot compile it. The usual causes are {causes}.")
         return f"root ::= r0\n{rules}\n"
 
-    async def _one_token(self, options: Json, work: Work) -> Json:
-        async with self._slots.take(self, [0], 1, work.alive) as slot:
+    async def _one_token(self, options: Json) -> Json:
+        async with self._slots.take(self, [0], 1) as slot:
             return await self._server.complete(slot | options | {"n_predict": 1, "temperature": 0})

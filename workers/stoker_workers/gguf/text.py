@@ -80,7 +80,7 @@ class GgufTextRunner(GgufRunner):
         prompt = Prompt(ids, *job_input.new_token_range(len(ids), self._sizes.context))
         options = options_of(job_input, self._sizes.context, bool(self._plugins))
         if job_input.structured:
-            options["grammar"] = await self._structures.grammar_of(job_input.structured, work)
+            options["grammar"] = await self._structures.grammar_of(job_input.structured)
         async with self._adapters.using(job_input.adapter, work) as adapter:
             options["lora"] = self._loras.scales(adapter)
             sampler = _Sampler(self._server, self._slots, self._backend, work, prompt, options, job_input.seed or 0)
@@ -154,7 +154,7 @@ class _Sampler:
         body = self.options | {"n_predict": most, "seed": seed, "response_fields": ["stop_type", "tokens_predicted"]}
         written = cached = 0
         async with (
-            self.slots.take(owner, self.prompt.ids + extension, most, self.work.alive) as slot,
+            self.slots.take(owner, self.prompt.ids + extension, most) as slot,
             contextlib.aclosing(self.server.stream(body | slot | {"return_progress": True})) as events,
         ):
             async for event in events:

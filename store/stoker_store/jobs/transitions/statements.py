@@ -10,6 +10,7 @@ from stoker_store.jobs import order
 from stoker_store.jobs.deliveries import DELETED
 from stoker_store.jobs.large_values import without_large_values
 from stoker_store.jobs.rows import COLUMNS, WAITING
+from stoker_store.jobs.waits import FETCHING
 
 
 def _after(seconds: str) -> str:
@@ -49,7 +50,7 @@ _NEW_JOBS = """json_to_recordset(CAST(:jobs AS json)) AS sent(
     group_name text, retry_of text, idempotency_key text, fingerprint text, deadline_seconds float8,
     files text[], cost float8, webhook jsonb, traceparent text, batch_id text,
     prefix_hashes bigint[], reorder_seconds float8, retention_seconds float8,
-    waits bool, unresolved bool, start_at timestamptz, parents text[],
+    waits bool, unresolved bool, fetches bool, start_at timestamptz, parents text[],
     workflow_id text, step text, item int, error jsonb)"""
 _AS_SENT = """id, tenant, kind, needs, priority, group_name, retry_of, idempotency_key, fingerprint, cost, webhook,
     traceparent, batch_id, retention_seconds, start_at, parents"""
@@ -75,8 +76,9 @@ SUBMIT = text(f"""
         WHERE files <> '{{}}' AND id IN (SELECT id FROM stored)
     ), waiting AS (
         -- One with parents is looked at once, since they may have ended already.
-        INSERT INTO waits (job_id, tenant, unresolved, due_at)
-        SELECT id, tenant, unresolved, CASE WHEN parents IS NULL THEN greatest(now(), start_at) ELSE now() END
+        INSERT INTO waits (job_id, line, unresolved, due_at)
+        SELECT id, CASE WHEN fetches THEN '{FETCHING}' || tenant ELSE tenant END, unresolved,
+               CASE WHEN parents IS NULL THEN greatest(now(), start_at) ELSE now() END
         FROM sent WHERE waits AND id IN (SELECT id FROM stored)
     ), linked AS (
         INSERT INTO job_parents SELECT id, unnest(parents) FROM stored
@@ -118,7 +120,7 @@ def _release(changes: str, sent: str, more: str = "") -> TextClause:
         WITH sent AS ({sent}), held AS (
             SELECT id FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM sent)) AND {_IS_WAITING} ORDER BY id FOR UPDATE
         ), released AS (
-            UPDATE jobs SET {changes} FROM sent
+            UPDATE jobs SET released_at = now(), {changes} FROM sent
             WHERE jobs.id = ANY(ARRAY(TABLE held)) AND jobs.id = sent.id RETURNING jobs.id, jobs.model
         ), over AS (
             DELETE FROM waits WHERE job_id = ANY(ARRAY(SELECT id FROM released))
@@ -363,7 +365,7 @@ EXPIRE = _returning_jobs(f"""
 ABANDON = _returning_jobs(f"""
     UPDATE jobs SET status = 'failed', error = CAST(:error AS jsonb), {_END_QUEUED}
     WHERE id = ANY(ARRAY(
-        SELECT id FROM jobs WHERE model = :model AND status = 'queued' AND created_at < :before
+        SELECT id FROM jobs WHERE model = :model AND status = 'queued' AND coalesce(released_at, created_at) < :before
         LIMIT :limit FOR UPDATE SKIP LOCKED))
 """)
 

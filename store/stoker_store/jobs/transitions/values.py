@@ -55,6 +55,7 @@ class NewJob:
     parents: Sequence[str] | None = None
     unresolved: bool = False
     """Its input has references or addresses."""
+    fetches: bool = False
     waits: bool = False
     workflow_id: str | None = None
     step: str | None = None
