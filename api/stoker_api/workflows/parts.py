@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -86,6 +87,11 @@ def dependency_failed(parent: str, status: str) -> Failure:
 def is_passing(failure: Failure) -> bool:
     """It comes of an outage or a full queue, so the work is tried again."""
     return failure.code.status in (429, 503)
+
+
+def pause_before_retry(tick_seconds: float) -> float:
+    """Replicas look once a tick. After a fixed pause, the one that could not do the work would always find it first."""
+    return tick_seconds * random.uniform(0.1, 1)
 
 
 async def _find_all(jobs: JobService, tenant: str, ids: Iterable[str]) -> list[JobRow]:

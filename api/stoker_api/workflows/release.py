@@ -12,7 +12,7 @@ from stoker_api.http.turns import offload
 from stoker_api.jobs.prepare import Preparer, addresses_in
 from stoker_api.workflows.dependencies import Services
 from stoker_api.workflows.fetch import Fetcher
-from stoker_api.workflows.parts import checked_request, dependency_failed, is_passing, read_parts
+from stoker_api.workflows.parts import checked_request, dependency_failed, is_passing, pause_before_retry, read_parts
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.inputs import JobInput
@@ -33,7 +33,7 @@ class Releaser:
     def __init__(self, services: Services, preparer: Preparer, tasks: Tasks) -> None:
         self._store, self._limits, self._jobs = services.store, services.settings.limits, services.jobs
         self._memory, self._other_replicas = services.memory, services.other_replicas
-        self._preparer, self._tasks = preparer, tasks
+        self._preparer, self._tasks, self._tick = preparer, tasks, services.settings.tick_seconds
         self._fetcher = Fetcher(services.store.files, services.settings)
         self._under_way: dict[str, str] = {}
         """The line of each job that is being resolved."""
@@ -76,6 +76,8 @@ class Releaser:
             if failure := await self._why_not_released(wait):
                 if is_passing(failure):
                     log.warning("Job %s is waiting: %s", wait.job_id, failure, extra={"job_id": wait.job_id})
+                    if failure.code is Code.MODEL_UNAVAILABLE:
+                        await self._store.waits.renew([wait.job_id], pause_before_retry(self._tick))
                 else:
                     await self._refuse((wait.job_id, failure))
         finally:

@@ -8,6 +8,7 @@ from stoker_api.http.memory import COPIES_WHILE_LOADING
 from stoker_api.http.turns import offload
 from stoker_api.workflows.advance import Advance
 from stoker_api.workflows.dependencies import Services
+from stoker_api.workflows.parts import pause_before_retry
 from stoker_api.workflows.release import Releaser
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure, validated
@@ -85,7 +86,7 @@ class WorkflowScheduler:
         except Failure as failure:
             if failure.code is not Code.QUEUE_FULL:
                 log.warning("Workflow %s is waiting: %s", workflow.id, failure)
-            return self._tick
+            return pause_before_retry(self._tick)
 
 
 def _steps_of(definition: dict[str, Json]) -> dict[str, Step]:

@@ -134,5 +134,6 @@ class Waits:
         found = await self._fetch(_TAKE, understood=self._understood, seconds=self._lease_seconds, **limits)
         return [Wait(*row) for row in found]
 
-    async def renew(self, ids: Collection[str]) -> None:
-        await self._fetch(_RENEW, ids=list(ids), seconds=self._lease_seconds)
+    async def renew(self, ids: Collection[str], seconds: float | None = None) -> None:
+        """They are due again after a lease, or else after `seconds`."""
+        await self._fetch(_RENEW, ids=list(ids), seconds=seconds or self._lease_seconds)
