@@ -36,7 +36,7 @@ async def test_an_outage_while_looking_for_the_file_stores_no_job(submit, store,
     async def unavailable(*_):
         raise DatabaseUnavailable("Postgres is unavailable.")
 
-    monkeypatch.setattr(store.files, "find", unavailable)
+    monkeypatch.setattr(store.files, "owned", unavailable)
     with pytest.raises(DatabaseUnavailable):
         await submit()
     assert await store.queries.backlog() == []

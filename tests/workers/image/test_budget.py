@@ -6,29 +6,23 @@ import pytest
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
-from stoker_schemas.image import ImageInput
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.image import loading
 from stoker_workers.image.families import SD
-from stoker_workers.image.preprocess import Preprocessed
 from stoker_workers.image.runner import load_pipeline
 from stoker_workers.image.settings import ImageSettings
 from stoker_workers.runner import Setup
+from tests.workers.image.in_process import draw
 
 pytestmark = pytest.mark.model
-
-
-def draw(pipeline, side):
-    size = (side, side)
-    return pipeline.draw(ImageInput(prompt="a", num_inference_steps=1), Preprocessed(size, size), 0, lambda *_: None)
 
 
 def test_a_picture_beyond_the_budget_fails_alone_and_each_gives_its_memory_back(image_model):
     pipeline = load_pipeline(Setup("sd", ModelConfig(**image_model("sd")), lambda _: None, memory_gib=0.25))
     with mock.patch("torch.cuda.empty_cache") as empty_cache:
         with pytest.raises(Failure, match="too little memory for 4096x4096"):
-            draw(pipeline, 4096)
-        assert draw(pipeline, 64).picture.size == (64, 64)
+            draw(pipeline, size=(4096, 4096), num_inference_steps=1)
+        assert draw(pipeline, num_inference_steps=1).shape == (64, 64, 3)
     assert empty_cache.call_count == 2
 
 

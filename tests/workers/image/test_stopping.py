@@ -8,6 +8,7 @@ import pytest
 
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.image import ImageInput
+from stoker_workers.image.batching import Batcher
 from stoker_workers.image.job import ImageJob
 
 pytestmark = pytest.mark.model
@@ -16,7 +17,8 @@ pytestmark = pytest.mark.model
 class Recorded:
     """A job's `Work`, and a count of what its pipeline did."""
 
-    result = None
+    result = checkpoint = None
+    priority = 0
 
     def __init__(self, image_pipeline, **options):
         self.input = ImageInput(prompt="a lighthouse", seed=1, scheduler="euler", **options)
@@ -24,10 +26,14 @@ class Recorded:
         self.pipeline, self.thread = image_pipeline.pipelines["text_to_image"], ThreadPoolExecutor(1)
         self.pipeline.unet.register_forward_pre_hook(lambda *_: self.passes.append(1))
         self.pipeline.vae.decoder.register_forward_pre_hook(lambda *_: self.decodes.append(1))
-        self.running = asyncio.create_task(ImageJob(image_pipeline, self.thread, self, "sd").run())
+        self.batcher = Batcher(image_pipeline, self.thread)
+        self.running = asyncio.create_task(ImageJob(image_pipeline, self.batcher, self.thread, self, "sd").run())
 
-    def report(self, update):
+    def report(self, update, checkpoint=None):
         self.updates.append(update)
+
+    def alive(self):
+        return
 
     async def save(self, *_):
         return "file"
@@ -45,7 +51,8 @@ class Recorded:
         return begun, go_on
 
     async def settle(self):
-        await asyncio.to_thread(self.thread.shutdown)
+        while self.batcher.gauges()["batch"]:
+            await asyncio.sleep(0.01)
 
 
 async def test_every_step_is_reported_with_its_preview(load):
