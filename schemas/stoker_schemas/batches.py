@@ -59,6 +59,10 @@ class BatchUsage(TotalUsage):
     input_tokens: int = 0
     """OpenAI's name for `prompt_tokens`."""
     total_tokens: int = 0
+    input_tokens_details: dict[str, int] = {}
+    """Has `cached_tokens`, where OpenAI's clients look for it."""
+    output_tokens_details: dict[str, int] = {}
+    """Has `reasoning_tokens`, which those clients require. It is always 0: reasoning counts as any other output."""
 
 
 class Batch(Answer):

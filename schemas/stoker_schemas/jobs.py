@@ -158,6 +158,8 @@ class Deleted(Answer):
 class TotalUsage(Answer):
     prompt_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `prompt_tokens` that was not read again."""
     units: dict[str, float] = {}
     """Work that is not counted in tokens, such as `audio_seconds` and `images`."""
 

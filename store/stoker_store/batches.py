@@ -70,7 +70,12 @@ class BatchRow:
             times[status] = self.finished_at
         totals = totals_of(self.totals)
         read, written = (totals["usage"][name] for name in ("prompt_tokens", "output_tokens"))
-        totals["usage"] |= {"input_tokens": read, "total_tokens": read + written}
+        totals["usage"] |= {
+            "input_tokens": read,
+            "total_tokens": read + written,
+            "input_tokens_details": {"cached_tokens": totals["usage"]["cached_tokens"]},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
         return {
             **self.request,
             **totals,

@@ -68,7 +68,7 @@ def test_the_runner_example(deploy):
         ("docs/api.md", (), '"group":"nightly"'),
         ("docs/generation.md", ("--image", "tools"), "No watermark found"),
         ("docs/beam.md", (), "Paris"),
-        ("docs/caching.md", (), "0 0."),
+        ("docs/caching.md", (), "\n256 "),
         ("docs/compatibility.md", (), " "),
         ("docs/batches.md", (), "2 done"),
         ("docs/tables.md", (), "2 done"),

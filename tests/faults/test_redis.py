@@ -37,7 +37,8 @@ def test_jobs_run_within_the_slots_while_redis_is_full_or_away_from_the_api(depl
         assert (numbers(jobs[0]), {job.status for job in jobs}) == (list(range(40)), {"succeeded"})
         assert most_at_once(jobs) == SLOTS
         logs = cluster.logs()
-        assert (logs.count("OOM command not allowed"), "Traceback" in logs) == (2, False)
+        # Once for the worker and once for the API, and for its keeper if that wrote meanwhile.
+        assert (logs.count("OOM command not allowed") in (2, 3), "Traceback" in logs) == (True, False)
 
         cluster.apis[0].stop()
         cut_off = cluster.start_api(redis_url=f"redis://127.0.0.1:{free_port()}")

@@ -54,8 +54,11 @@ def _parameters(name, function):
 
 def flags(command, path):
     yield path
-    for parameter in command.params:
-        yield from (f"{path} {spelling}" for spelling in (*parameter.opts, *parameter.secondary_opts))
+    # Nobody types an argument's name.
+    arguments = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
+    yield from (f"{path} argument {number}" for number in range(len(arguments)))
+    for option in (parameter for parameter in command.params if parameter not in arguments):
+        yield from (f"{path} {spelling}" for spelling in (*option.opts, *option.secondary_opts))
     for name, child in getattr(command, "commands", {}).items():
         yield from flags(child, f"{path} {name}")
 

@@ -79,7 +79,9 @@ def test_jobs_files_keys_and_a_batch_outlive_the_upgrade(release, deploy, server
     again = client.submit("generation", script(then="save"), metadata={"odd": "\ud800\x00"}, idempotency_key="one")
     assert again.id == with_output.id
 
-    cluster.start(workers=["scripted", "idle"])
+    # Its long lease kept the dead worker's job from being rescued, and counted, before the comparison.
+    kill(cluster.apis.pop())
+    client = cluster.start(workers=["scripted", "idle"]).client_with(key)
     (tmp_path / "upgraded").touch()
     resumed = client.wait(running)
     assert (resumed.status, resumed.attempt, len(resumed.text.split())) == ("succeeded", 2, 20)

@@ -125,6 +125,6 @@ async def test_nothing_is_displaced_for_a_free_slot_or_a_job_that_could_not_star
 
 
 async def test_a_job_that_would_lose_its_work_is_not_displaced(store):
-    await full_pool(store, 1, [0], kind="image")
+    await full_pool(store, 1, [0], kind="embed")
     await submit(store, "b", priority=1)
     assert await displaced(store) == []

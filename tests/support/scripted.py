@@ -82,6 +82,8 @@ class ScriptedRunner(Runner):
                 delta["tokens"] = [{"id": index, "text": delta["text"], "logprob": 0, "special": False, "top": []}]
             progress = {"done": index + 1, "total": total, "unit": "tokens"}
             result = {"usage": {"prompt_tokens": 1, "output_tokens": index + 1}, "seed": None}
+            if "cached" in plan:
+                result["usage"]["cached_tokens"] = plan["cached"]
             work.report({"progress": progress, "deltas": [delta], "result": result})
 
     def _next_step(self, step):

@@ -100,7 +100,7 @@ _GROUP_COUNTS = text("""
     SELECT status, count(*) FROM jobs
     WHERE tenant = :tenant AND group_name = :name AND status IN ('queued', 'running') GROUP BY status
     UNION ALL
-    SELECT 'failed', refused FROM batches WHERE id = :name AND tenant = :tenant
+    SELECT 'failed', least(refused, total) FROM batches WHERE id = :name AND tenant = :tenant
 """)
 
 

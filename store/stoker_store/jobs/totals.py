@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 from stoker_schemas.codec import Json
 
+CACHED = "cached_tokens"
+"""Kept among a job's units."""
+
 MEASURES = "measures_of(status, prompt_tokens, output_tokens, counted, warnings)"
 
 
@@ -21,4 +24,5 @@ def totals_of(sums: Mapping[str, int]) -> Json:
 
     usage: Json = {name: sums.get(name, 0) for name in ("prompt_tokens", "output_tokens")}
     usage["units"] = {unit: thousandths / 1000 for unit, thousandths in named("unit:").items()}
+    usage[CACHED] = int(usage["units"].pop(CACHED, 0))
     return {"usage": usage, "warnings": named("warning:")}

@@ -113,8 +113,15 @@ def test_a_mark_crlf_and_blank_lines_change_nothing(client, encoding):
 def test_a_file_that_cannot_run_fails_with_the_cause(client, content, cause):
     batch, _, errors = ended(client, start(client, content))
     assert batch.request_counts.failed == batch.request_counts.total == len(errors)
-    assert (batch.status, client.group(batch.id).total) == ("failed", 0)
+    assert (batch.status, client.group(batch.id).total) == ("failed", len(errors))
     assert cause in " ".join(error.message for error in batch.errors.data)
+
+
+def test_a_batch_and_its_group_add_up_their_usage(cluster, client):
+    batch, _, _ = ended(client, start(client, [native(name, script(2, cached=1)) for name in "abc"]))
+    usage, group = openai_client(cluster).batches.retrieve(batch.id).usage, client.group(batch.id).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.input_tokens_details.cached_tokens) == (3, 6, 3)
+    assert (group.prompt_tokens, group.output_tokens, group.cached_tokens, group.units) == (3, 6, 3, {})
 
 
 def test_a_table_that_pandas_saved_has_whole_numbers_with_a_point_and_nulls(client):

@@ -230,7 +230,7 @@ def test_the_command_prints_text_and_writes_subtitles(cluster, tmp_path):
 
 def test_the_command_takes_a_folder_and_stdin_and_one_bad_file_stops_no_other(cluster, tmp_path):
     (tmp_path / "talks/monday").mkdir(parents=True)
-    write_wav(tmp_path / "talks/monday/first.WAV", spoken(SENTENCE))
+    write_wav(tmp_path / "talks/monday/first.WAV", spoken())
     for name in ("broken.mp3", "._first.wav", "agenda.txt"):
         (tmp_path / "talks" / name).write_text("Not a recording.")
     recording = (tmp_path / "talks/monday/first.WAV").read_bytes()

@@ -6,10 +6,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from stoker_schemas.codec import Json, dumps
-from stoker_schemas.declarations import amount, tokens_used
+from stoker_schemas.declarations import amount, tokens_cached, tokens_used
 from stoker_schemas.errors import Failure
 from stoker_schemas.kinds import KINDS
 from stoker_store.jobs.rows import JobRow
+from stoker_store.jobs.totals import CACHED
 
 
 class Reason(StrEnum):
@@ -108,6 +109,8 @@ class Partial:
         totals = {unit: measure(result, progress) for unit, measure in kind.units.items()} if kind else {}
         # Work that was taken back and done again counts once.
         grown = {unit: total for unit, total in totals.items() if total > before.get(unit, 0)}
+        # For the totals of groups. It is no work, so a tenant's usage leaves it out.
+        cached = {CACHED: tokens} if (tokens := tokens_cached(result)) else {}
         return cls(
             id=row.id,
             tenant=row.tenant,
@@ -125,7 +128,7 @@ class Partial:
             details=_encoded(row.details),
             prompt_tokens=prompt_tokens,
             output_tokens=output_tokens,
-            counted=before | grown or None,
+            counted=before | grown | cached or None,
             uncounted={unit: total - before.get(unit, 0) for unit, total in grown.items()} or None,
             share_left=_share_left(row.progress, reason),
             cost_spent=kind.cost_spent(result, progress) if kind else 0,
