@@ -60,7 +60,8 @@ def test_the_server_extra_runs_gguf_without_torch_and_installs_a_light_engine_fo
     asked = subprocess.run([stoker, "up"], cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert (asked.returncode, "stoker up --yes" in asked.stderr) == (1, True)
     config = f'[models.chat]\nsource = "{SMOLLM}"\nengine = {{ dtype = "float32", max_model_len = 256 }}'
-    with Up(tmp_path, config, [stoker], env={"PYTHONPATH": ""}).running(900) as client:
+    # Told not to write bytecode, the installer would compile every module, which is 0.4 GB.
+    with Up(tmp_path, config, [stoker], env={"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}).running(900) as client:
         assert "Paris" in client.run("generation", capital).text
     assert (has("nvidia"), has("triton")) == (False, False)
     assert int(subprocess.check_output(["du", "-s", "-B1", tmp_path / "env"]).split()[0]) < 3.5e9
