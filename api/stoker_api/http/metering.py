@@ -9,7 +9,7 @@ PIECE_BYTES = 2**16
 """An answer is sent in pieces of this size, and a tenant's full pieces are spaced out."""
 
 _PIECE_SECONDS = 0.001
-_MAX_GAP_SECONDS = 0.01
+_MAX_GAP_SECONDS = 0.02
 
 
 class MeteringMiddleware:
@@ -44,5 +44,5 @@ class MeteringMiddleware:
         with memory.serving(caller.tenant) as hold:
             if rate := scope["app"].state.tenant_config(caller.tenant).requests_per_second:
                 # A second's worth of requests may come at once, and others would wait behind all of them.
-                await space_out(hold, "requests", min(_MAX_GAP_SECONDS, 0.5 / rate))
+                await space_out(hold, "requests", min(_MAX_GAP_SECONDS, 0.95 / rate))
             return await self._app(scope, receive, send_counted)
