@@ -24,6 +24,18 @@ def test_every_link_leads_somewhere():
     assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
 
 
+def anchors_in(page):
+    titles = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_to_a_section_finds_it():
+    pattern = r"\]\((?!http)([^)#]*)#([^)]+)\)"
+    links = [(page, *link) for page in PAGES for link in re.findall(pattern, page.read_text())]
+    lost = [link for link in links if link[2] not in anchors_in(link[0].parent / (link[1] or link[0].name))]
+    assert (bool(links), lost) == (True, [])
+
+
 def test_every_file_that_the_architecture_walks_through_exists():
     named = set(re.findall(r"`(stoker_(\w+)/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text()))
     assert len(named) > 20
