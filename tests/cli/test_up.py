@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from stoker_cli.stack.servers import free_port
+from stoker_cli.stack.stack import stop_signals_deferred
 from tests.support.cluster import STOKER
 from tests.support.scripted import RUNNER, expected_text, script
 from tests.support.up import Up
@@ -94,6 +95,20 @@ def test_a_name_that_is_no_model_is_reported_while_the_other_pools_serve(tmp_pat
         assert "not/a/model is neither a folder nor a model" in until(lambda: client.pools()[-1].error, 100)
         assert client.run("generation", script()).status == "succeeded"
     assert (up.log.read_text().count("not/a/model"), "Traceback" in up.log.read_text()) == (1, False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_lets_the_scalers_statement_finish(number):
+    handler, steps = signal.getsignal(number), []
+
+    def interrupted():
+        with stop_signals_deferred():
+            signal.raise_signal(number)
+            steps.append("finished")
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert (steps, signal.getsignal(number)) == (["finished"], handler)
 
 
 def test_a_missing_model_folder_is_one_clear_line(tmp_path):

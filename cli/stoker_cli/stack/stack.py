@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from stoker_api.server import check_host
@@ -46,6 +47,20 @@ def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: 
                 stack.supervise()
         finally:
             stack.stop()
+
+
+@contextlib.contextmanager
+def stop_signals_deferred() -> Iterator[None]:
+    """KeyboardInterrupt comes after the block. Inside an event loop, it would leave tasks half done."""
+    received: list[int] = []
+    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
+            raise KeyboardInterrupt
 
 
 class _Stack:
@@ -99,7 +114,8 @@ class _Stack:
             part.stop()
 
     def _scale(self) -> None:
-        self._loop.run_until_complete(self._demand.follow())
+        with stop_signals_deferred():
+            self._loop.run_until_complete(self._demand.follow())
 
     def _api_answers(self) -> bool:
         with contextlib.suppress(OSError), socket.create_connection((self._settings.host, self._settings.port), 1):
