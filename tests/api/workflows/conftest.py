@@ -2,6 +2,7 @@ import pytest
 
 from tests.api.workflows.support import SECRET, Site
 from tests.support.cluster import Cluster, scripted_model
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="package")
@@ -30,7 +31,12 @@ def flows(servers, site, tmp_path_factory):
         "input_networks": ["127.0.0.1/32"],
     }
     with Cluster(servers, tmp_path_factory.mktemp("flows"), models=models, **settings) as cluster:
-        yield cluster.start(apis=2, workers=["scripted", "reader"])
+        cluster.start(apis=2, workers=["scripted", "reader"])
+        # A replica knows which of a custom model's options are files within a tick of its load.
+        for api in cluster.apis:
+            with cluster.client_with(settings["admin_key"], api) as client:
+                until(lambda: client.model("reader").loaded)
+        yield cluster
         assert "Traceback" not in cluster.logs()
 
 
