@@ -181,8 +181,10 @@ class Advance:
         return None
 
     async def _store_failures(self, name: str, failures: dict[int, Failure]) -> None:
+        if not failures:
+            return
         step, store, jobs = self._steps[name], self._services.store, []
-        written = dumps(step.input) if failures else ""
+        written = dumps(step.input)
         if step.for_each is not None and len(written) > _MOST_COPIED_BYTES:
             written = "{}"
         for number, failure in failures.items():
@@ -191,8 +193,7 @@ class Advance:
             job.input, job.error = written, failure.to_json()
             job.retention_seconds = self._workflow.retention_seconds
             jobs.append(job)
-        if jobs:
-            await store.announce(await store.transitions.submit_failed(jobs))
+        await store.announce(await store.transitions.submit_failed(jobs))
 
     def _sender(self, name: str, number: int) -> Sender:
         # Its priority was checked against the key that submitted the workflow.

@@ -18,7 +18,8 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.files.blobs import Blobs
 from stoker_store.files.erasure import AT_ONCE, Eraser
-from stoker_store.jobs.rows import WAITING, JobRow, is_id, new_id
+from stoker_store.jobs.rows import JobRow, is_id, new_id
+from stoker_store.jobs.waits import has_waiting_child
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import files, secrets
 
@@ -55,8 +56,7 @@ _IS_AWAITED = text(f"""
     SELECT id FROM files WHERE id = :id AND (
         EXISTS (SELECT FROM workflow_jobs WHERE job_id = files.job_id AND (
             SELECT finished_at IS NULL FROM workflows WHERE id = workflow_id))
-        OR EXISTS (SELECT FROM job_parents WHERE parent_id = files.job_id AND (
-            SELECT finished_at IS NULL AND starts_with(model, '{WAITING}') FROM jobs WHERE id = child_id)))
+        OR {has_waiting_child("files.job_id")})
 """)
 _UNPIN_ENDED = text(
     "DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL"

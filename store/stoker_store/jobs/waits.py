@@ -30,6 +30,12 @@ def unfinished_in(workflow_id: str, step: str) -> str:
         AND (SELECT finished_at IS NULL FROM jobs WHERE id = job_id) ORDER BY item DESC LIMIT 1)"""
 
 
+def has_waiting_child(job_id: str) -> str:
+    """A condition that is true while a job has yet to read this one's result."""
+    return f"""EXISTS (SELECT FROM job_parents WHERE parent_id = {job_id} AND (
+        SELECT status = 'queued' AND starts_with(model, '{WAITING}') FROM jobs AS child WHERE child.id = child_id))"""
+
+
 _FOLLOW = text(f"""
     WITH ended AS (
         SELECT job_id FROM ended_parents ORDER BY job_id LIMIT {_PARENTS_AT_ONCE} FOR UPDATE SKIP LOCKED

@@ -109,7 +109,9 @@ def test_a_job_with_an_image_resumes(eyes, client):
             until(lambda: {client.get(job).status for job in jobs.values()} == {"queued"})
         for name, stream in streams.items():
             job = check_stream(stream.result())
-            assert (job.attempt, job.result.outputs, rewinds(stream.result())) == (2, undisturbed[name].outputs, 0)
+            # This run finds the undisturbed one's prompt in the cache.
+            undisturbed[name].usage.cached_tokens = job.result.usage.cached_tokens
+            assert (job.attempt, job.result, rewinds(stream.result())) == (2, undisturbed[name], 0)
 
 
 def test_openais_sdk_shows_the_model_an_image(eyes):

@@ -10,7 +10,7 @@ from stoker_store.jobs import order
 from stoker_store.jobs.deliveries import DELETED
 from stoker_store.jobs.large_values import without_large_values
 from stoker_store.jobs.rows import COLUMNS, WAITING
-from stoker_store.jobs.waits import FETCHING
+from stoker_store.jobs.waits import FETCHING, has_waiting_child
 
 
 def _after(seconds: str) -> str:
@@ -371,8 +371,7 @@ ABANDON = _returning_jobs(f"""
 
 _IN_USE = f"""(EXISTS (SELECT FROM workflow_jobs WHERE job_id = jobs.id AND (step <> job_id OR (
         SELECT finished_at IS NULL FROM workflows WHERE id = workflow_id)))
-    OR EXISTS (SELECT FROM job_parents WHERE parent_id = jobs.id AND (
-        SELECT {_IS_WAITING} FROM jobs WHERE id = child_id)))"""
+    OR {has_waiting_child("jobs.id")})"""
 
 # A job whose webhook is pending is hidden at once, and left for PURGE to erase once the webhook is done.
 DELETE = text(f"""
