@@ -1,5 +1,6 @@
 """A closed terminal stops a server in order, unless it runs under `nohup`."""
 
+import os
 import signal
 
 import psutil
@@ -30,8 +31,10 @@ def test_a_hangup_lets_a_worker_finish_its_jobs_however_often_it_comes(deploy, t
     cluster = deploy().start()
     job = cluster.client.submit("generation", script(then="pause", until=str(tmp_path / "go")))
     worker = cluster.worker_of(job)
+    # The kernel may choose any thread, and prefers the one that is named.
+    thread = max(thread.id for thread in psutil.Process(worker.process.pid).threads()[:2])
     for _ in range(2):
-        worker.process.send_signal(signal.SIGHUP)
+        os.kill(thread, signal.SIGHUP)
         until(lambda: [worker.state for worker in cluster.client.workers()] == ["draining"])
     (tmp_path / "go").touch()
     assert (worker.process.wait(60), cluster.client.get(job).text) == (0, expected_text(3))

@@ -96,7 +96,9 @@ def test_jobs_that_share_a_worker_keep_their_own_scheduler_and_adapter(client, c
     )
     adapted.load_lora_weights(checkpoint("sdxl", "ink"))
     for job, pipeline in zip(jobs, (scheduled, adapted, plain), strict=True):
-        assert np.array_equal(made(client, client.wait(job)), [directly(pipeline, n, **COMMON) for n in (1, 2, 3)])
+        expected = [directly(pipeline, seed, **COMMON) for seed in (1, 2, 3)]
+        # Two of the jobs may share a pass, which rounds differently.
+        assert np.abs(np.subtract(made(client, client.wait(job)), expected)).max() <= 1
 
 
 def test_an_adapter_that_is_added_at_run_time_acts_as_one_from_the_file(client, checkpoint):

@@ -43,6 +43,9 @@ class Orders:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._on_stop)
+        # uvloop may deliver a signal twice if another's handler raised it, which would make a hangup a second stop.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            loop.add_signal_handler(signal.SIGHUP, self.stop.set)
         loop.add_signal_handler(GIVE_WAY, self.give_way.set)
         loop.add_signal_handler(GIVE_WAY_NOW, self._on_give_way_now)
         loop.add_signal_handler(WAKE, self.wake.set)
