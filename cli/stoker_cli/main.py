@@ -16,11 +16,14 @@ from stoker_cli.commands import (
     fleet,
     generate,
     image,
+    inspect,
     install,
     jobs,
     keys,
     models,
+    rerank,
     servers,
+    speak,
     tenants,
     transcribe,
     workflow,
@@ -33,7 +36,21 @@ from stoker_schemas.errors import Failure
 app = App(no_args_is_help=True, pretty_exceptions_enable=False)
 for module in (servers, install, backup, doctor):
     app.add_typer(module.app)
-for module in (generate, beam, transcribe, image, embed, run_command, batch, workflow, jobs, fleet):
+for module in (
+    generate,
+    beam,
+    inspect,
+    transcribe,
+    speak,
+    image,
+    embed,
+    rerank,
+    run_command,
+    batch,
+    workflow,
+    jobs,
+    fleet,
+):
     app.add_typer(module.app)
 app.add_typer(keys.app, name="keys", rich_help_panel="Serve")
 app.add_typer(models.app, name="models", rich_help_panel="Fleet")

@@ -247,9 +247,13 @@ class GenerationOptions(TypedDict, total=False):
     token_ids: Sequence[int] | None
     """A prompt that is already tokenized."""
     truncate: int | None
-    """Keep only the last N tokens of the prompt."""
+    """Keep only the last N tokens of the prompt, or for an encoder-decoder model, the first."""
     adapter: str | None
     """One of the LoRA adapters in the model's config."""
+    decoder_prompt: str | None
+    """For an encoder-decoder model: how the output begins. The result holds what follows."""
+    heal: bool | None
+    """The prompt may end inside a word. The model chooses that word's tokens anew, and the output is its rest."""
     max_new_tokens: int | None
     """The default is 256, or what the context leaves."""
     max_length: int | None
@@ -328,6 +332,20 @@ class GenerationOptions(TypedDict, total=False):
     """Added to the logits of these token ids."""
     watermark: bool | None
     """Favour a keyed half of the vocabulary at each step, so that `stoker watermark` can recognise the text."""
+    guidance_scale: float | None
+    """Classifier-free guidance. Above 1, favours what the prompt makes likelier than `negative_prompt` does."""
+    negative_prompt: str | None
+    """What to steer away from. In a chat it is the user's only turn. The default is the prompt's last token."""
+    num_assistant_tokens: int | None
+    """With speculative decoding, the most tokens to guess in a step. The default and the limit are the model's."""
+    assistant_confidence_threshold: float | None
+    """A draft ends with the first token that the draft model finds less likely than this."""
+    max_ngram_size: int | None
+    """With n-gram lookup, the most tokens to match. The default and the limit are the model's."""
+    pruning_ratio: int | None
+    """The percentage of each picture's tokens to drop. Those that stay are unlike each other, and bear on the text."""
+    relevance_weight: float | None
+    """How much it counts in pruning that a token bears on the text. With 0, only diversity counts."""
     structured: StructuredDict | Mapping[str, Any] | None
     """Hold the output to a JSON schema, a regular expression, a grammar, a choice or a structural tag."""
     tools: Sequence[ToolDict | Mapping[str, Any]] | None
@@ -358,9 +376,13 @@ class BeamOptions(TypedDict, total=False):
     token_ids: Sequence[int] | None
     """A prompt that is already tokenized."""
     truncate: int | None
-    """Keep only the last N tokens of the prompt."""
+    """Keep only the last N tokens of the prompt, or for an encoder-decoder model, the first."""
     adapter: str | None
     """One of the LoRA adapters in the model's config."""
+    decoder_prompt: str | None
+    """For an encoder-decoder model: how the output begins. The result holds what follows."""
+    heal: bool | None
+    """The prompt may end inside a word. The model chooses that word's tokens anew, and the output is its rest."""
     max_new_tokens: int | None
     """The default is 256, or what the context leaves."""
     max_length: int | None
@@ -419,14 +441,23 @@ class BeamOptions(TypedDict, total=False):
     end_on_whitespace: bool | None
     """Past `min_new_tokens` (at least 1), end a beam at the next word boundary, without the whitespace."""
     distinct: bool | None
-    """Drop outputs whose trimmed text repeats a better one."""
+    """Drop outputs whose trimmed text repeats a better one. Words that `heal` and `end_on_whitespace` suggest always
+    are, and their trailing punctuation does not count."""
 
 
 class WhisperOptions(TypedDict, total=False):
     file_id: Required[str | Path]
     """An uploaded recording: audio, or video with a sound track."""
     language: str | None
-    """`de`, `German` or `<|de|>`. If absent, it is detected on the first stretch of speech."""
+    """`de`, `German` or `<|de|>`. If absent or `auto`, it is detected on the first stretch of speech."""
+    multilingual: bool | None
+    """Detect the language again between pauses, and follow it when it changes."""
+    track: int | None
+    """Which audio track to hear, from 1. The default is the main one, or if that is silent, the first with sound."""
+    channels: Literal["mix", "split"] | None
+    """`split` hears each channel alone, as for a call with a speaker on each side."""
+    partials: bool | None
+    """Send the text of the window that is being decoded, as the progress events' `partial`."""
     task: Literal["transcribe", "translate"] | None
     """`translate` writes English, whatever is spoken."""
     return_timestamps: bool | None
@@ -513,3 +544,65 @@ class EmbedOptions(TypedDict, total=False):
     """Scale each embedding to length 1."""
     truncate: bool | None
     """Cut off the end of a text that is longer than the model's context, instead of refusing it."""
+
+
+class SpeechOptions(TypedDict, total=False):
+    text: Required[str]
+    """Of any length. A blank line ends a paragraph, and any other line break is a space."""
+    voice: str | None
+    """One of the model's `limits.voices`. The default is the first."""
+    speed: float | None
+    """Times the voice's own pace."""
+    format: Literal["wav", "mp3", "opus", "flac", "aac", "pcm"] | None
+    """Of the whole recording. `pcm` is 16-bit little-endian samples with no header."""
+    sample_rate: Literal[8000, 16000, 22050, 24000, 32000, 44100, 48000] | None
+    """The default is the voice's own, but 24,000 for `pcm` and 48,000 for `opus`."""
+    chunks: bool | None
+    """Give each segment a `chunk`, for a player that takes one stream."""
+    minlenratio: float | None
+    """For SpeechT5: the fewest spectrogram frames for each token of a sentence."""
+    maxlenratio: float | None
+    """For SpeechT5: the most."""
+    threshold: float | None
+    """For SpeechT5: a sentence ends once the model's probability of stopping reaches this."""
+
+
+class RerankOptions(TypedDict, total=False):
+    query: Required[str]
+    """What the documents should answer."""
+    documents: Required[str | Sequence[str]]
+    """The texts to rank."""
+    top_n: int | None
+    """Return only this many of the best."""
+    truncate: bool | None
+    """Cut the end off a pair that is longer than the model's context, instead of refusing it. The longer text gives way
+    first."""
+
+
+class InspectOptions(TypedDict, total=False):
+    prompt: str | None
+    """Text to continue. Give exactly one of `prompt`, `messages` and, for a job, `token_ids`."""
+    messages: Sequence[MessageDict | Mapping[str, Any]] | None
+    """A conversation, rendered with the model's own chat template."""
+    apply_chat_template: bool | None
+    """Treat `prompt` as a user's turn."""
+    continue_final_message: bool | None
+    """Go on with the last message instead of opening a new turn."""
+    chat_template_kwargs: Mapping[Any, bool | int | float | str] | None
+    """Variables for the chat template, such as `enable_thinking`."""
+    token_ids: Sequence[int] | None
+    """A prompt that is already tokenized."""
+    truncate: int | None
+    """Keep only the last N tokens of the prompt, or for an encoder-decoder model, the first."""
+    adapter: str | None
+    """One of the LoRA adapters in the model's config."""
+    attention: bool | None
+    """Add `attention` to the tensors: layers, heads, tokens, and the tokens that they attend to."""
+    hidden_states: bool | None
+    """Add `hidden_states`: the embeddings and then each layer's output, tokens, and the model's width."""
+    logits: bool | None
+    """Add `logits`: tokens, and the score of every token that might follow each."""
+    lens: int | bool | None
+    """For each token, this many of the tokens that each layer finds likeliest to follow. True is 5."""
+    layers: int | Sequence[int] | None
+    """Those to show, from 0, or from -1 for the last. The default is all."""

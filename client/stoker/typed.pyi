@@ -18,12 +18,24 @@ from typing_extensions import deprecated
 
 from stoker import async_client, client
 from stoker.calls import Input, SubmitOptions
-from stoker.options import BeamOptions, EmbedOptions, GenerationOptions, ImageOptions, WhisperOptions
+from stoker.options import (
+    BeamOptions,
+    EmbedOptions,
+    GenerationOptions,
+    ImageOptions,
+    InspectOptions,
+    RerankOptions,
+    SpeechOptions,
+    WhisperOptions,
+)
 from stoker_schemas.beam import BeamInput, BeamResult
 from stoker_schemas.embed import EmbedInput, EmbedResult
 from stoker_schemas.generation import GenerationInput, GenerationResult
 from stoker_schemas.image import ImageInput, ImageResult
+from stoker_schemas.inspect import InspectInput, InspectResult
 from stoker_schemas.jobs import Job
+from stoker_schemas.rerank import RerankInput, RerankResult
+from stoker_schemas.speech import SpeechInput, SpeechResult
 from stoker_schemas.whisper import WhisperInput, WhisperResult
 
 class WrongOptions:
@@ -51,10 +63,22 @@ class Stoker(client.Stoker):
         self, kind: Literal["embed"], input: EmbedOptions | EmbedInput, **options: Unpack[SubmitOptions]
     ) -> Job[EmbedResult]: ...
     @overload
+    def submit(
+        self, kind: Literal["speech"], input: SpeechOptions | SpeechInput, **options: Unpack[SubmitOptions]
+    ) -> Job[SpeechResult]: ...
+    @overload
+    def submit(
+        self, kind: Literal["rerank"], input: RerankOptions | RerankInput, **options: Unpack[SubmitOptions]
+    ) -> Job[RerankResult]: ...
+    @overload
+    def submit(
+        self, kind: Literal["inspect"], input: InspectOptions | InspectInput, **options: Unpack[SubmitOptions]
+    ) -> Job[InspectResult]: ...
+    @overload
     @deprecated("An option is misspelt, missing or of the wrong type.")
     def submit(
         self,
-        kind: Literal["generation", "beam", "whisper", "image", "embed"],
+        kind: Literal["generation", "beam", "whisper", "image", "embed", "speech", "rerank", "inspect"],
         input: dict[Hashable, Any],
         **options: Unpack[SubmitOptions],
     ) -> WrongOptions: ...
@@ -74,6 +98,14 @@ class Stoker(client.Stoker):
     def submit(self, kind: Literal["embed"], input: Input, **options: Unpack[SubmitOptions]) -> Job[EmbedResult]: ...
     @overload
     def submit(self, kind: Literal["custom"], input: Input, **options: Unpack[SubmitOptions]) -> Job: ...
+    @overload
+    def submit(self, kind: Literal["speech"], input: Input, **options: Unpack[SubmitOptions]) -> Job[SpeechResult]: ...
+    @overload
+    def submit(self, kind: Literal["rerank"], input: Input, **options: Unpack[SubmitOptions]) -> Job[RerankResult]: ...
+    @overload
+    def submit(
+        self, kind: Literal["inspect"], input: Input, **options: Unpack[SubmitOptions]
+    ) -> Job[InspectResult]: ...
     @overload
     def submit(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job: ...
     @overload
@@ -97,10 +129,22 @@ class Stoker(client.Stoker):
         self, kind: Literal["embed"], input: EmbedOptions | EmbedInput, **options: Unpack[SubmitOptions]
     ) -> Job[EmbedResult]: ...
     @overload
+    def run(
+        self, kind: Literal["speech"], input: SpeechOptions | SpeechInput, **options: Unpack[SubmitOptions]
+    ) -> Job[SpeechResult]: ...
+    @overload
+    def run(
+        self, kind: Literal["rerank"], input: RerankOptions | RerankInput, **options: Unpack[SubmitOptions]
+    ) -> Job[RerankResult]: ...
+    @overload
+    def run(
+        self, kind: Literal["inspect"], input: InspectOptions | InspectInput, **options: Unpack[SubmitOptions]
+    ) -> Job[InspectResult]: ...
+    @overload
     @deprecated("An option is misspelt, missing or of the wrong type.")
     def run(
         self,
-        kind: Literal["generation", "beam", "whisper", "image", "embed"],
+        kind: Literal["generation", "beam", "whisper", "image", "embed", "speech", "rerank", "inspect"],
         input: dict[Hashable, Any],
         **options: Unpack[SubmitOptions],
     ) -> WrongOptions: ...
@@ -118,6 +162,12 @@ class Stoker(client.Stoker):
     def run(self, kind: Literal["embed"], input: Input, **options: Unpack[SubmitOptions]) -> Job[EmbedResult]: ...
     @overload
     def run(self, kind: Literal["custom"], input: Input, **options: Unpack[SubmitOptions]) -> Job: ...
+    @overload
+    def run(self, kind: Literal["speech"], input: Input, **options: Unpack[SubmitOptions]) -> Job[SpeechResult]: ...
+    @overload
+    def run(self, kind: Literal["rerank"], input: Input, **options: Unpack[SubmitOptions]) -> Job[RerankResult]: ...
+    @overload
+    def run(self, kind: Literal["inspect"], input: Input, **options: Unpack[SubmitOptions]) -> Job[InspectResult]: ...
     @overload
     def run(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job: ...
 
@@ -143,10 +193,22 @@ class AsyncStoker(async_client.AsyncStoker):
         self, kind: Literal["embed"], input: EmbedOptions | EmbedInput, **options: Unpack[SubmitOptions]
     ) -> Job[EmbedResult]: ...
     @overload
+    async def submit(
+        self, kind: Literal["speech"], input: SpeechOptions | SpeechInput, **options: Unpack[SubmitOptions]
+    ) -> Job[SpeechResult]: ...
+    @overload
+    async def submit(
+        self, kind: Literal["rerank"], input: RerankOptions | RerankInput, **options: Unpack[SubmitOptions]
+    ) -> Job[RerankResult]: ...
+    @overload
+    async def submit(
+        self, kind: Literal["inspect"], input: InspectOptions | InspectInput, **options: Unpack[SubmitOptions]
+    ) -> Job[InspectResult]: ...
+    @overload
     @deprecated("An option is misspelt, missing or of the wrong type.")
     async def submit(
         self,
-        kind: Literal["generation", "beam", "whisper", "image", "embed"],
+        kind: Literal["generation", "beam", "whisper", "image", "embed", "speech", "rerank", "inspect"],
         input: dict[Hashable, Any],
         **options: Unpack[SubmitOptions],
     ) -> WrongOptions: ...
@@ -173,6 +235,18 @@ class AsyncStoker(async_client.AsyncStoker):
     @overload
     async def submit(self, kind: Literal["custom"], input: Input, **options: Unpack[SubmitOptions]) -> Job: ...
     @overload
+    async def submit(
+        self, kind: Literal["speech"], input: Input, **options: Unpack[SubmitOptions]
+    ) -> Job[SpeechResult]: ...
+    @overload
+    async def submit(
+        self, kind: Literal["rerank"], input: Input, **options: Unpack[SubmitOptions]
+    ) -> Job[RerankResult]: ...
+    @overload
+    async def submit(
+        self, kind: Literal["inspect"], input: Input, **options: Unpack[SubmitOptions]
+    ) -> Job[InspectResult]: ...
+    @overload
     async def submit(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job: ...
     @overload
     async def run(
@@ -195,10 +269,22 @@ class AsyncStoker(async_client.AsyncStoker):
         self, kind: Literal["embed"], input: EmbedOptions | EmbedInput, **options: Unpack[SubmitOptions]
     ) -> Job[EmbedResult]: ...
     @overload
+    async def run(
+        self, kind: Literal["speech"], input: SpeechOptions | SpeechInput, **options: Unpack[SubmitOptions]
+    ) -> Job[SpeechResult]: ...
+    @overload
+    async def run(
+        self, kind: Literal["rerank"], input: RerankOptions | RerankInput, **options: Unpack[SubmitOptions]
+    ) -> Job[RerankResult]: ...
+    @overload
+    async def run(
+        self, kind: Literal["inspect"], input: InspectOptions | InspectInput, **options: Unpack[SubmitOptions]
+    ) -> Job[InspectResult]: ...
+    @overload
     @deprecated("An option is misspelt, missing or of the wrong type.")
     async def run(
         self,
-        kind: Literal["generation", "beam", "whisper", "image", "embed"],
+        kind: Literal["generation", "beam", "whisper", "image", "embed", "speech", "rerank", "inspect"],
         input: dict[Hashable, Any],
         **options: Unpack[SubmitOptions],
     ) -> WrongOptions: ...
@@ -218,5 +304,17 @@ class AsyncStoker(async_client.AsyncStoker):
     async def run(self, kind: Literal["embed"], input: Input, **options: Unpack[SubmitOptions]) -> Job[EmbedResult]: ...
     @overload
     async def run(self, kind: Literal["custom"], input: Input, **options: Unpack[SubmitOptions]) -> Job: ...
+    @overload
+    async def run(
+        self, kind: Literal["speech"], input: Input, **options: Unpack[SubmitOptions]
+    ) -> Job[SpeechResult]: ...
+    @overload
+    async def run(
+        self, kind: Literal["rerank"], input: Input, **options: Unpack[SubmitOptions]
+    ) -> Job[RerankResult]: ...
+    @overload
+    async def run(
+        self, kind: Literal["inspect"], input: Input, **options: Unpack[SubmitOptions]
+    ) -> Job[InspectResult]: ...
     @overload
     async def run(self, kind: str, input: Input, **options: Unpack[SubmitOptions]) -> Job: ...

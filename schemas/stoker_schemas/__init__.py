@@ -5,9 +5,9 @@ Jobs             jobs, requests, events, batches, files, addresses
 Workflows        workflows, references, unresolved
 Declaring kinds  declarations, inputs, progress, outputs, facts, gen_ai, vocabulary, implied_needs;
                  `kinds` collects them
-Text kinds       generation, beam, text, deltas, prompts, tools, structured, json_schemas, tokenize,
-                 chat_template, conversations, prefixes
-Other kinds      whisper, whisper_config, transcripts; image; embed; custom, input_schema, places
+Text kinds       generation, beam, inspect, text, model_input, deltas, prompts, tools, structured, json_schemas,
+                 tokenize, chat_template, conversations, prefixes
+Other kinds      whisper, whisper_config, transcripts; speech; image; embed; rerank; custom, input_schema, places
 Operating        access, fleet
 Settings         config, model_config, config_loader, changes, file_only, default_models, hardware, nvml
 Dialects         openai, tgi

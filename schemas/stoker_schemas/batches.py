@@ -12,7 +12,9 @@ MAX_LINES = 50_000
 PRIORITY = -5
 IS_AN_ARRAY = "The file is a JSON array. Put one object on each line, as `jq -c '.[]'` does."
 
-Endpoint = Literal["/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/images/generations", "/v1/jobs"]
+Endpoint = Literal[
+    "/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/rerank", "/v1/images/generations", "/v1/jobs"
+]
 
 
 class BatchRequest(Request):

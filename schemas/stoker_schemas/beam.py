@@ -43,7 +43,8 @@ class BeamInput(TextInput):
     end_on_whitespace: bool = False
     """Past `min_new_tokens` (at least 1), end a beam at the next word boundary, without the whitespace."""
     distinct: bool = False
-    """Drop outputs whose trimmed text repeats a better one."""
+    """Drop outputs whose trimmed text repeats a better one. Words that `heal` and `end_on_whitespace` suggest always
+    are, and their trailing punctuation does not count."""
 
     @model_validator(mode="after")
     def _beam_options_agree(self) -> Self:

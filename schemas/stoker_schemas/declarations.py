@@ -93,6 +93,8 @@ class TaskSpec:
     """Those of its `engine` table that are Stoker's own, where the rest go to vLLM."""
     gguf_runner: str | None = None
     """The runner for a source that is a GGUF file, if it can have one."""
+    encoder_decoder_runner: str | None = None
+    """The runner for a checkpoint that its estimate finds to be an encoder-decoder model."""
 
     def for_gguf(self) -> "TaskSpec":
         assert self.gguf_runner

@@ -68,4 +68,20 @@ def _embed(gpu_gib: float) -> dict[str, Any]:
     return {"source": "sentence-transformers/all-MiniLM-L6-v2"}
 
 
-_BY_TASK: dict[str, Any] = {"text": _text, "whisper": _whisper, "image": _image, "embed": _embed}
+def _rerank(gpu_gib: float) -> dict[str, Any]:
+    return {"source": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+
+
+def _speech(gpu_gib: float) -> dict[str, Any]:
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return {"source": "rhasspy/piper-voices", "engine": {"voices": [voice]}}
+
+
+_BY_TASK: dict[str, Any] = {
+    "text": _text,
+    "whisper": _whisper,
+    "image": _image,
+    "embed": _embed,
+    "rerank": _rerank,
+    "speech": _speech,
+}

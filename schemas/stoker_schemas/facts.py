@@ -25,6 +25,12 @@ class ModelLimits(Answer):
     """In the messages of one job."""
     max_scored_tokens: int | None = None
     """The longest prompt that `prompt_logprobs` takes."""
+    encoder_decoder: bool | None = Field(None, exclude_if=lambda value: value is None)
+    """Whether the output is a text of its own. Prompt and output may then each fill `context_length`."""
+    max_assistant_tokens: int | None = Field(None, exclude_if=lambda value: value is None)
+    """The longest draft of a model with speculative decoding."""
+    ngram_sizes: list[int] | None = Field(None, exclude_if=lambda value: value is None)
+    """The least and the most that `max_ngram_size` may be."""
     unsupported: dict[str, str] | None = None
     """Options of `generation` that this model refuses, each with the reason."""
     unsupported_kinds: dict[str, str] | None = Field(None, exclude_if=lambda kinds: not kinds)

@@ -34,8 +34,10 @@ _TUNES = {
     "repeat_last_n": ["repetition_penalty"],
     "penalize_newline": ["repetition_penalty"],
     "tool_choice": ["tools"],
+    "negative_prompt": ["guidance_scale"],
+    "relevance_weight": ["pruning_ratio"],
 }
-_AGAINST_A_STRUCTURE = ("ignore_eos", "forced_bos_token_id", "forced_eos_token_id")
+_AGAINST_A_STRUCTURE = ("ignore_eos", "forced_bos_token_id", "forced_eos_token_id", "heal")
 
 TokenKey = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
 
@@ -82,6 +84,21 @@ class GenerationInput(TextInput):
     """Added to the logits of these token ids."""
     watermark: bool = False
     """Favour a keyed half of the vocabulary at each step, so that `stoker watermark` can recognise the text."""
+    guidance_scale: float = Field(1.0, ge=0.01, le=20)
+    """Classifier-free guidance. Above 1, favours what the prompt makes likelier than `negative_prompt` does."""
+    negative_prompt: str | None = Field(None, min_length=1)
+    """What to steer away from. In a chat it is the user's only turn. The default is the prompt's last token."""
+
+    num_assistant_tokens: int | None = Field(None, ge=0, lt=2**31)
+    """With speculative decoding, the most tokens to guess in a step. The default and the limit are the model's."""
+    assistant_confidence_threshold: float = Field(0.0, ge=0, le=1)
+    """A draft ends with the first token that the draft model finds less likely than this."""
+    max_ngram_size: int | None = Field(None, ge=1, lt=2**31)
+    """With n-gram lookup, the most tokens to match. The default and the limit are the model's."""
+    pruning_ratio: int = Field(0, ge=0, le=99)
+    """The percentage of each picture's tokens to drop. Those that stay are unlike each other, and bear on the text."""
+    relevance_weight: float = Field(0.5, ge=0, le=1)
+    """How much it counts in pruning that a token bears on the text. With 0, only diversity counts."""
 
     structured: Structured | None = None
     """Hold the output to a JSON schema, a regular expression, a grammar, a choice or a structural tag."""
@@ -104,6 +121,8 @@ class GenerationInput(TextInput):
         for name, tuned in _TUNES.items():
             if self.uses(name) and self.model_fields_set.isdisjoint(tuned):
                 raise refuse(name, f"Has no effect without {' or '.join(tuned)}.")
+        if self.pruning_ratio and not self.images():
+            raise refuse("pruning_ratio", "Has no effect without images.")
         if self.do_sample is False and self.temperature != 0:
             for name in filter(self.uses, _SHAPE_THE_DRAW):
                 raise refuse(name, "Has no effect with do_sample false.")
@@ -169,6 +188,9 @@ class GenerationInput(TextInput):
     def offered_tools(self) -> list[Tool]:
         return self.tools
 
+    def cost(self, file_bytes: int) -> float:
+        return super().cost(file_bytes) * (2 if self.uses("guidance_scale") else 1)
+
     def token_fields(self) -> dict[str, list[int]]:
         return super().token_fields() | {"logit_bias": list(map(int, self.logit_bias))}
 
@@ -186,6 +208,16 @@ class GenerationInput(TextInput):
             if limits.max_logprobs is not None and (getattr(self, name) or 0) > limits.max_logprobs:
                 reason = f"This model gives at most {limits.max_logprobs} (got {getattr(self, name)})."
                 raise refused_option(name, reason, Code.UNSUPPORTED)
+        self._check_drafts(limits)
+
+    def _check_drafts(self, limits: ModelLimits) -> None:
+        length, size = self.num_assistant_tokens, self.max_ngram_size
+        if length and limits.max_assistant_tokens and length > limits.max_assistant_tokens:
+            reason = f"This model guesses at most {limits.max_assistant_tokens} tokens (got {length})."
+            raise refused_option("num_assistant_tokens", reason, Code.UNSUPPORTED)
+        if size and (sizes := limits.ngram_sizes) and not sizes[0] <= size <= sizes[1]:
+            reason = f"This model matches {sizes[0]} to {sizes[1]} tokens (got {size})."
+            raise refused_option("max_ngram_size", reason, Code.UNSUPPORTED)
 
     def check_length(self, prompt_tokens: int, limits: ModelLimits) -> None:
         super().check_length(prompt_tokens, limits)

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 from pydantic_core import PydanticCustomError
 
-from stoker_schemas import beam, custom, embed, generation, image, text, whisper
+from stoker_schemas import beam, custom, embed, generation, image, inspect, rerank, speech, text, whisper
 from stoker_schemas.base import suggestion
 from stoker_schemas.codec import Json
 from stoker_schemas.declarations import Kind as Kind
@@ -83,3 +83,6 @@ register(whisper.KIND, whisper.TASK)
 register(image.KIND, image.TASK)
 register(embed.KIND, embed.TASK)
 register(custom.KIND, custom.TASK)
+register(speech.KIND, speech.TASK)
+register(rerank.KIND, rerank.TASK)
+register(inspect.KIND)

@@ -20,7 +20,7 @@ ImportPath = Annotated[str, Field(pattern=_IMPORT_PATH)]
 
 class ModelConfig(Closed):
     task: Task = "text"
-    """`text`, `whisper`, `image`, `embed` or `custom`. The first model of each task is its default."""
+    """`text`, `whisper`, `speech`, `image`, `embed`, `rerank` or `custom`. The first of a task is its default."""
     source: str = Field(min_length=1)
     """A Hugging Face name, a folder relative to the config file, or `auto` for the default on the worker's card.
     A [`.gguf` file or `owner/repo:QUANT`](gguf.md) runs on llama.cpp. For a [custom model](custom.md), its class, as
@@ -71,6 +71,10 @@ class ModelConfig(Closed):
     """Whoever knows it can detect the watermark, and forge it. The default is the public one of transformers."""
     max_scored_tokens: int = Field(4096, ge=0)
     """The longest prompt that `prompt_logprobs` takes. Scoring needs memory for each token's whole distribution."""
+    inspect: bool = False
+    """Take [`inspect` jobs](inspect.md). They run on a second copy of the weights."""
+    max_tensor_bytes: int = Field(2**28, ge=0)
+    """The most that the tensors of one `inspect` job may hold."""
     runner: ImportPath | None = None
     """Your own runner, as `module:Class`."""
 

@@ -104,6 +104,28 @@ class ImageRequest(OpenAiRequest):
     stream: Literal[False] = False
 
 
+class SpeechRequest(OpenAiRequest):
+    input: str
+    voice: str | None = None
+    """One of the model's. OpenAI's own names stand for its default."""
+    response_format: str = "mp3"
+    stream_format: Literal["audio", "sse"] = "audio"
+
+
+class RerankRequest(OpenAiRequest):
+    """The shape that Cohere, Jina and vLLM share."""
+
+    query: str
+    documents: list[Any] = Field(fail_fast=True)
+    """Texts, or objects with a `text`."""
+    top_n: int | None = Field(None, ge=0)
+    """0 is all."""
+    return_documents: bool = True
+    truncate: bool = True
+    truncate_prompt_tokens: Literal[-1] | None = None
+    """vLLM's way to ask for what is the default here."""
+
+
 class AudioRequest(OpenAiRequest):
     prompt: str | None = None
     keywords: list[str] | None = None

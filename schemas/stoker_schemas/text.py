@@ -6,23 +6,21 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from stoker_schemas.base import Answer, Label, refuse
+from stoker_schemas.base import Answer, refuse
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.declarations import TaskSpec, tokens_used
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
+from stoker_schemas.model_input import ModelInput
+from stoker_schemas.model_input import TokenCount as TokenCount
+from stoker_schemas.model_input import TokenId as TokenId
 from stoker_schemas.prefixes import MOST_BYTES, prefix_hashes
-from stoker_schemas.prompts import PromptInput
 from stoker_schemas.tools import ToolCall
 
 DEFAULT_NEW_TOKENS = 256
 MAX_STOPS = 64
 MAX_STOP_CHARACTERS = 1024
 MAX_SUPPRESSED = 16_384
-
-TokenId = Annotated[int, Field(ge=0, lt=2**31)]
-TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
-
 
 as_list = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 
@@ -38,13 +36,11 @@ def _start_of(text: str) -> bytes:
     return text[:MOST_BYTES].encode(errors="replace")
 
 
-class TextInput(PromptInput):
-    token_ids: list[TokenId] | None = Field(None, min_length=1)
-    """A prompt that is already tokenized."""
-    truncate: TokenCount | None = Field(None, ge=1)
-    """Keep only the last N tokens of the prompt."""
-    adapter: Label | None = None
-    """One of the LoRA adapters in the model's config."""
+class TextInput(ModelInput):
+    decoder_prompt: str | None = Field(None, min_length=1, max_length=100_000)
+    """For an encoder-decoder model: how the output begins. The result holds what follows."""
+    heal: bool = False
+    """The prompt may end inside a word. The model chooses that word's tokens anew, and the output is its rest."""
 
     max_new_tokens: TokenCount | None = Field(None, ge=1)
     """The default is 256, or what the context leaves."""
@@ -89,8 +85,10 @@ class TextInput(PromptInput):
 
     @model_validator(mode="after")
     def _text_options_agree(self) -> Self:
-        if self.truncate and self.images():
-            raise refuse("truncate", "Cannot be combined with images.")
+        if self.heal and self.templated and not self.continue_final_message:
+            raise refuse("heal", "Needs a text to go on with: a plain prompt, or continue_final_message.")
+        if self.heal and self.forced_bos_token_id is not None:
+            raise refuse("heal", "Cannot be combined with forced_bos_token_id, since both choose the first token.")
         if self.ignore_eos and self.eos_token_id:
             raise refuse("eos_token_id", "Has no effect with ignore_eos.")
         for stop in self.stop:
@@ -102,7 +100,6 @@ class TextInput(PromptInput):
         return self
 
     def token_fields(self) -> dict[str, list[int]]:
-        """Every option that names tokens, which must all be in the vocabulary."""
         lists = ("token_ids", "stop_token_ids", "eos_token_id", "suppress_tokens", "begin_suppress_tokens")
         return {name: getattr(self, name) or [] for name in (*lists, "forced_eos_token_id")} | {
             "bad_words_ids": [token for run in self.bad_words_ids for token in run],
@@ -110,10 +107,8 @@ class TextInput(PromptInput):
         }
 
     def cost(self, file_bytes: int) -> float:
-        """In written tokens. A prompt's token is a tenth of one, and about four characters."""
-        prompt = len(self.token_ids or ()) + sum(map(len, self.prompt_texts())) / 4 + 1000 * len(self.images())
         new_tokens = self.max_new_tokens or self.max_length or DEFAULT_NEW_TOKENS * (8 if self.fill_context else 1)
-        return min(prompt, self.truncate or prompt) / 10 + self.sequences * new_tokens
+        return self.prompt_cost() + self.sequences * new_tokens
 
     def prefix_hashes(self, tenant: str, model: str) -> list[int]:
         # Templates put the tools before the conversation.
@@ -137,27 +132,24 @@ class TextInput(PromptInput):
         return 1
 
     def check(self, limits: ModelLimits) -> None:
-        for name, ids in self.token_fields().items():
-            if limits.vocab_size and ids and max(ids) >= limits.vocab_size:
-                reason = f"Token ids must be below the vocabulary's size, {limits.vocab_size} (got {max(ids)})."
-                raise refused_option(name, reason)
-        if limits.chat_template is False and self.templated:
-            name = "messages" if self.messages else "apply_chat_template"
-            raise refused_option(name, "This model has no chat template. Send a plain prompt.", Code.UNSUPPORTED)
-        if limits.max_images is not None and (count := len(self.images())) > limits.max_images:
-            takes = f"at most {limits.max_images} images (got {count})" if limits.max_images else "no images"
-            raise refused_option("messages", f"This model takes {takes}.", Code.UNSUPPORTED)
-        limits.check_adapter(self.adapter)
-        self.check_length(len(self.token_ids or [0]), limits)
+        super().check(limits)
+        if self.decoder_prompt and limits.encoder_decoder is False:
+            reason = "Is for encoder-decoder models. With this one, put the text at the end of the prompt."
+            raise refused_option("decoder_prompt", reason, Code.UNSUPPORTED)
+        if self.heal and limits.encoder_decoder:
+            raise refused_option("heal", "An encoder-decoder model does not go on with its prompt.", Code.UNSUPPORTED)
 
     def check_length(self, prompt_tokens: int, limits: ModelLimits) -> None:
         context, prompt_tokens = limits.context_length, min(prompt_tokens, self.truncate or prompt_tokens)
         if context is None:
             return
         fits = f"The model's context is {context} tokens"
-        if prompt_tokens >= context:
+        if prompt_tokens > (context if limits.encoder_decoder else context - 1):
             reason = f"{fits}, and the prompt has at least {prompt_tokens}. Shorten it, or set truncate."
             raise refused_option(self.source, reason, Code.CONTEXT_EXCEEDED)
+        if limits.encoder_decoder:
+            # The output follows only the decoder's start token.
+            prompt_tokens = 1
         if self.max_new_tokens:
             if prompt_tokens + self.max_new_tokens > context:
                 reason = f"{fits}, which leaves at most {context - prompt_tokens} (got {self.max_new_tokens})."
@@ -235,6 +227,10 @@ class Usage(Answer):
 class TextUsage(Usage):
     cached_tokens: int = 0
     """How many of `prompt_tokens` came from the engine's cache, and were not read again."""
+    draft_tokens: int | None = Field(None, exclude_if=lambda count: count is None)
+    """With speculative decoding, how many tokens were guessed."""
+    accepted_draft_tokens: int | None = Field(None, exclude_if=lambda count: count is None)
+    """How many of the guesses were right."""
 
 
 def tokens_spent(result: Json, _progress: Json) -> float:
@@ -260,7 +256,10 @@ TASK = TaskSpec(
         "watermark_key",
         "max_scored_tokens",
         "reorder_seconds",
+        "inspect",
+        "max_tensor_bytes",
     ),
+    encoder_decoder_runner="stoker_workers.seq2seq.runner:Seq2SeqRunner",
     gguf_runner="stoker_workers.gguf.text:GgufTextRunner",
     core_weight=6,
     has_tokenizer=True,

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from icu4py.breakers import CharacterBreaker, LineBreaker
+
 from stoker_schemas.codec import well_formed
 from stoker_schemas.whisper import Segment, WhisperResult, Word
 
@@ -18,6 +20,10 @@ CUE_SECONDS = 7
 _LEAST_CUE_MILLISECONDS = 800
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _PUNCTUATION = ",.;:?!\u3001\u3002\uff0c\uff01\uff1f"
+# With these rules, no line opens with a small kana.
+_STRICT = "und@lb=strict"
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words.
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef\U00020000-\U0003ffff]")
 # SRT has no escapes. An invisible word joiner keeps players from taking these for a tag or a time line.
 _SRT_SYNTAX = re.compile(r"<(?=\s*/?\s*[A-Za-z])|\{(?=\\|[A-Za-z]:)|\\(?=[Nnh])|--(?=>)")
 
@@ -33,8 +39,10 @@ class _Piece(NamedTuple):
 def render(result: WhisperResult, format: TranscriptFormat) -> str:
     """Plain text has a line for each segment. A cue has one or two lines, and never spans two segments."""
     if format == "txt":
-        return "".join(f"{line}\n" for segment in result.segments if (line := _one_line(segment.text)))
-    cues = list(_cues(result))
+        lines = ((_one_line(segment.text), segment.channel) for segment in result.segments)
+        return "".join(f"{labelled(text, channel)}\n" for text, channel in lines if text)
+    # Those of two channels may be spoken at once.
+    cues = sorted(_cues(result), key=lambda cue: cue[0].start)
     blocks = ["WEBVTT\n\n"] if format == "vtt" else []
     for number, (cue, following) in enumerate(itertools.zip_longest(cues, cues[1:]), 1):
         start, end = round(cue[0].start * 1000), round(cue[-1].end * 1000)
@@ -48,6 +56,10 @@ def render(result: WhisperResult, format: TranscriptFormat) -> str:
             text = _SRT_SYNTAX.sub("\\g<0>\u2060", text)
             blocks.append(f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{text}\n\n")
     return "".join(blocks)
+
+
+def labelled(line: str, channel: int | None) -> str:
+    return f"Channel {channel}: {line}" if channel else line
 
 
 def _cues(result: WhisperResult) -> Iterator[Sequence[_Piece]]:
@@ -73,16 +85,30 @@ def _pieces(segment: Segment, words: Iterator[Word]) -> list[_Piece]:
 
 
 def _parts(text: str) -> list[str]:
-    """Words, each with the space before it. A run that is longer than a line may be parted between any letters."""
+    """What Unicode's rules keep on one line, each with the space before it."""
     parts: list[str] = []
     for word in re.findall(r" ?[^ ]+", text):
-        parts.append(word[: (first := 1 + word.startswith(" "))])
-        too_long = _columns(word) > LINE_COLUMNS
-        for character in word[first:]:
-            if too_long and (character.isalnum() or _columns(parts[-1]) >= LINE_COLUMNS // 2):
-                parts.append("")
-            parts[-1] += character
+        pieces = _unbroken(word)
+        if parts and _is_closing(pieces[0]):
+            parts[-1] += pieces.pop(0)
+        parts += pieces
     return parts
+
+
+def _unbroken(word: str) -> list[str]:
+    # A hyphenated word, or one of Korean, reads better whole.
+    if _columns(word) <= LINE_COLUMNS and (word.isascii() or not UNSPACED.search(word)):
+        return [word]
+    pieces = []
+    for piece in LineBreaker(word.lstrip(), _STRICT):
+        # Only what is longer than a line is parted between its letters.
+        pieces += list(CharacterBreaker(piece, "und")) if _columns(piece) > LINE_COLUMNS else [piece]
+    return [word[: word.startswith(" ")] + pieces[0], *pieces[1:]]
+
+
+def _is_closing(piece: str) -> bool:
+    """Such as the question mark that French sets off with a space."""
+    return not piece[:2].strip().isalnum() and next(iter(LineBreaker(f"a{piece}", _STRICT))) != "a "
 
 
 def _split(pieces: Sequence[_Piece]) -> Iterator[Sequence[_Piece]]:

@@ -14,7 +14,7 @@ from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.gen_ai import GenAI
 from stoker_schemas.inputs import JobInput
-from stoker_schemas.progress import Append, Update
+from stoker_schemas.progress import Append, Replace, Update
 from stoker_schemas.whisper_config import WhisperConfig
 
 EXAMPLE: Json = {"file_id": "file_0646c1a5e3b2f04d1c9a7be03f52", "word_timestamps": True}
@@ -47,7 +47,15 @@ class WhisperInput(JobInput):
     file_id: FileRef
     """An uploaded recording: audio, or video with a sound track."""
     language: str | None = Field(None, min_length=1, max_length=40)
-    """`de`, `German` or `<|de|>`. If absent, it is detected on the first stretch of speech."""
+    """`de`, `German` or `<|de|>`. If absent or `auto`, it is detected on the first stretch of speech."""
+    multilingual: bool = False
+    """Detect the language again between pauses, and follow it when it changes."""
+    track: int | None = Field(None, ge=1, lt=2**31)
+    """Which audio track to hear, from 1. The default is the main one, or if that is silent, the first with sound."""
+    channels: Literal["mix", "split"] = "mix"
+    """`split` hears each channel alone, as for a call with a speaker on each side."""
+    partials: bool = False
+    """Send the text of the window that is being decoded, as the progress events' `partial`."""
     task: Literal["transcribe", "translate"] = "transcribe"
     """`translate` writes English, whatever is spoken."""
     return_timestamps: bool = True
@@ -84,9 +92,15 @@ class WhisperInput(JobInput):
     def _options_agree(self) -> Self:
         if self.num_beams > 1 and 0 not in self.temperatures:
             raise refuse("num_beams", f"Beams search at temperature 0 only (got {quoted(self.temperature)}).")
+        if self.multilingual and self.named_language:
+            raise refuse("language", "Cannot be combined with multilingual, which detects it.")
         if self.max_initial_timestamp_index is not None and not self.return_timestamps:
             raise refuse("max_initial_timestamp_index", "Has no effect with return_timestamps false.")
         return self
+
+    @property
+    def named_language(self) -> str | None:
+        return None if (self.language or "").strip().lower() == "auto" else self.language
 
     @property
     def temperatures(self) -> list[float]:
@@ -96,7 +110,7 @@ class WhisperInput(JobInput):
         return {"file_id": self.file_id}
 
     def cost(self, file_bytes: int) -> float:
-        return max(1, file_bytes) * self.num_beams
+        return max(1, file_bytes) * self.num_beams * (2 if self.channels == "split" else 1)
 
     def result_size(self) -> int:
         # A long recording's words can be tens of megabytes.
@@ -105,12 +119,16 @@ class WhisperInput(JobInput):
     def stored(self) -> Json:
         # 48 bits survive a trip through JavaScript.
         drawn = {"seed": secrets.randbits(48)} if any(self.temperatures) and self.seed is None else {}
-        return super().stored() | drawn
+        stored = super().stored() | drawn
+        # An older worker would take `auto` for a language.
+        return {name: value for name, value in stored.items() if name != "language" or self.named_language}
 
     def check(self, limits: ModelLimits) -> None:
         known = WhisperLimits.model_validate(limits.model_dump())
-        if self.language and known.languages:
-            known.language_code(self.language)
+        if self.named_language and known.languages:
+            known.language_code(self.named_language)
+        if self.multilingual and len(known.languages) == 1:
+            raise refused_option("multilingual", "This model knows only English.", Code.UNSUPPORTED)
         if known.tasks and self.task not in known.tasks:
             raise refused_option("task", f"This model cannot {self.task}.", Code.UNSUPPORTED)
         for name in ("suppress_tokens", "begin_suppress_tokens"):
@@ -127,7 +145,7 @@ class Segment(Answer):
     start: float
     """Seconds in the original file."""
     end: float
-    """Never after the next segment's start."""
+    """Never after the start of its channel's next segment."""
     text: str
     """Without the space around it."""
     token_ids: list[int]
@@ -140,6 +158,10 @@ class Segment(Answer):
     """The model's estimate that its window holds no speech."""
     temperature: float
     """The one at which its window was decoded."""
+    channel: int | None = Field(None, exclude_if=lambda channel: channel is None)
+    """With `channels: "split"`, from 1."""
+    language: str | None = Field(None, exclude_if=lambda language: language is None)
+    """With `multilingual`."""
 
 
 class Word(Answer):
@@ -151,13 +173,15 @@ class Word(Answer):
     """Never after the next word's start."""
     probability: float
     """The mean over its tokens."""
+    channel: int | None = Field(None, exclude_if=lambda channel: channel is None)
+    """That of its segment. Words are in the order of their segments."""
 
 
 class WhisperResult(Answer):
     text: str = ""
     """The whole transcript."""
     language: str | None = None
-    """The code of the spoken language. Null if it was not given and nobody spoke."""
+    """The code of the spoken language, or of the first. Null if it was not given and nobody spoke."""
     duration: float = 0
     """Seconds. An estimate until the job has succeeded."""
     segments: list[Segment] = Field(default_factory=list)
@@ -166,6 +190,8 @@ class WhisperResult(Answer):
     """With `word_timestamps`."""
     seed: int | None = None
     """The seed of any sampling."""
+    partial: str | None = Field(None, exclude_if=lambda text: text is None)
+    """With `partials`, what may follow `text`. It can still change, and is empty once the job has succeeded."""
 
 
 class WhisperUpdate(Update):
@@ -175,6 +201,8 @@ class WhisperUpdate(Update):
     """New segments."""
     words: Annotated[list[Word] | None, Append()] = None
     """New words."""
+    partial: Annotated[str | None, Replace()] = None
+    """The text so far of the first window that is not finished."""
 
 
 KIND = Kind(

@@ -44,7 +44,8 @@ def text_cluster(servers, tmp_path_factory):
 
     @contextlib.contextmanager
     def start():
-        with Cluster(servers, tmp_path_factory.mktemp("text"), models={"chat": text_model()}) as cluster:
+        models = {"chat": text_model() | {"inspect": True, "max_tensor_bytes": 2**24}}
+        with Cluster(servers, tmp_path_factory.mktemp("text"), models=models) as cluster:
             yield cluster.start()
 
     return for_this_group("text", start)

@@ -7,8 +7,8 @@ from stoker_schemas.model_config import ModelConfig
 from stoker_workers.runner import Runner
 
 
-def runner_class(config: ModelConfig) -> type[Runner]:
-    path = config.runner or config.spec.runner
+def runner_class(config: ModelConfig, is_encoder_decoder: bool = False) -> type[Runner]:
+    path = config.runner or (is_encoder_decoder and config.spec.encoder_decoder_runner) or config.spec.runner
     module, name = path.split(":")
     found = getattr(importlib.import_module(module), name, None)
     if not (isinstance(found, type) and issubclass(found, Runner)):

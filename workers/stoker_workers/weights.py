@@ -20,7 +20,7 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.hub import cached_listing, explaining_hub_errors
 
-SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
+SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "*.py")
 _SAMPLE_BYTES = 2**20
 _SHARD = re.compile(r"-\d+-of-\d+")
 _TRAINING_STATE = ("training_args", "optimizer", "scheduler", "scaler", "rng_state")

@@ -12,13 +12,14 @@ from stoker_api.dialects.openai.chat import Chat
 from stoker_api.dialects.openai.completions import Completions
 from stoker_api.dialects.openai.embeddings import Embeddings
 from stoker_api.dialects.openai.images import Images
+from stoker_api.dialects.rerank import Rerank
 from stoker_api.http.json_limits import count_values, parse
 from stoker_api.http.turns import in_turn
 from stoker_schemas.batches import MAX_LINES, PRIORITY, BatchLine
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Limits
 from stoker_schemas.errors import Code, Failure, validated
-from stoker_schemas.openai import ChatRequest, CompletionRequest, EmbeddingRequest, ImageRequest
+from stoker_schemas.openai import ChatRequest, CompletionRequest, EmbeddingRequest, ImageRequest, RerankRequest
 from stoker_schemas.requests import job_request
 from stoker_store.batches import BatchRow
 from stoker_store.files.blobs import Blobs
@@ -43,6 +44,7 @@ _CALLS: dict[str, Callable[[Json], Call]] = {
     "/v1/chat/completions": lambda body: Chat(validated(ChatRequest, body)),
     "/v1/completions": lambda body: Completions(validated(CompletionRequest, body)),
     "/v1/embeddings": lambda body: Embeddings(validated(EmbeddingRequest, body)),
+    "/v1/rerank": lambda body: Rerank(validated(RerankRequest, body)),
     "/v1/images/generations": lambda body: Images(validated(ImageRequest, body)),
 }
 

@@ -58,6 +58,9 @@ const GISTS = {
   generation: asked,
   beam: asked,
   image: asked,
+  inspect: asked,
+  speech: ({ text }) => text,
+  rerank: ({ query }) => query,
   whisper: () => "A recording",
   embed: ({ texts }) => texts.join(" · "),
 };

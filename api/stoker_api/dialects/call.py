@@ -2,19 +2,18 @@
 
 import contextlib
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import ClassVar
 
 from stoker_api.dialects.lookups import Lookups
-from stoker_schemas.codec import Json
+from stoker_schemas.codec import Json, dumps
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Status
 from stoker_schemas.requests import JobRequest, job_request
 from stoker_store.jobs.rows import JobRow
 
 
-class Call(ABC):
+class Call:
     """Building one depends on its request alone, so that a batch can build it again when its job has ended."""
 
     names: ClassVar[dict[str, str]] = {}
@@ -25,15 +24,22 @@ class Call(ABC):
     stream = False
     text_type: str | None = None
     """The media type of an answer that is text and not JSON."""
+    media_type: str | None = None
+    """That of a stream of bytes, in place of events."""
     requests: list[JobRequest]
 
-    @abstractmethod
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | list[Json] | str:
         """From jobs that have all succeeded: JSON, or a text of `text_type`."""
+        raise NotImplementedError(f"{type(self).__name__} only streams.")
 
     def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
         """For a stream, what to send when the nth job's result has grown by this delta."""
         return ()
+
+    async def stored_parts(self, result: Json, lookups: Lookups) -> AsyncIterator[bytes]:
+        """For a stream, what to send of the files that the result has gained."""
+        return
+        yield
 
     def closing_frames(self, jobs: list[Json]) -> Iterable[Json]:
         return ()
@@ -53,6 +59,10 @@ class Call(ABC):
                 failure.param = self.names.get(option, self.prefix + option) + ("" if option == "structured" else rest)
                 failure.message = failure.message.replace(found[0], failure.param, 1)
             raise
+
+
+def encoded_frames(frames: Iterable[Json]) -> str:
+    return "".join([f"data: {dumps(frame)}\n\n" for frame in frames])
 
 
 def succeeded(job: Json) -> Json:

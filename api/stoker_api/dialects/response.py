@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any, Protocol
 
 from fastapi import Response
@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from stoker_api.auth.authenticator import Authenticator
 from stoker_api.auth.caller import Caller
-from stoker_api.dialects.call import Call, succeeded
+from stoker_api.dialects.call import Call, encoded_frames, succeeded
 from stoker_api.dialects.deltas import DeltaReader
 from stoker_api.dialects.identity import CallIdentity
 from stoker_api.dialects.lookups import Lookups
@@ -76,9 +76,9 @@ class DialectResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         identity: CallIdentity = scope["call_identity"]
         call = self._call
-        writer = (
-            StreamWriter(scope, receive, send) if call.stream else WholeWriter(scope, receive, send, call.text_type)
-        )
+        writer: StreamWriter | WholeWriter = WholeWriter(scope, receive, send, call.text_type)
+        if call.stream:
+            writer = StreamWriter(scope, receive, send, call.media_type)
         try:
             with call.dialect_field_names(), self._sockets.admit(self._caller.key) as budget:
                 # Before any watch for a disconnect, so that no job is stored without our knowing.
@@ -158,13 +158,15 @@ class DialectResponse(Response):
             async with contextlib.aclosing(self._events(row, budget)) as batches:
                 async for batch in batches:
                     text = "".join(
-                        _encoded(call.frames(nth, row, delta, reader.result))
+                        encoded_frames(call.frames(nth, row, delta, reader.result))
                         for entry in batch
                         for delta in reader.after(entry.type, loads(entry.data))
                     )
                     if text:
-                        await writer.write(text)
-        await writer.write(_encoded(call.closing_frames(self._ended)) + call.last_frame, more=False)
+                        await writer.write(text.encode())
+                    async for part in call.stored_parts(reader.result, self._lookups):
+                        await writer.write(part)
+        await writer.write((encoded_frames(call.closing_frames(self._ended)) + call.last_frame).encode(), more=False)
 
     async def _events(self, row: JobRow, budget: Budget) -> AsyncGenerator[list[Entry], None]:
         """Raises unless the job succeeds."""
@@ -182,10 +184,6 @@ class ResponseFactory(Protocol):
     """`DialectResponse`, with the arguments that are the same for every call filled in."""
 
     def __call__(self, caller: Caller, call: Call, discard_uploads: Cleanup | None = None) -> DialectResponse: ...
-
-
-def _encoded(frames: Iterable[Json]) -> str:
-    return "".join([f"data: {dumps(frame)}\n\n" for frame in frames])
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -62,26 +62,32 @@ class Writer(ABC):
 class StreamWriter(Writer):
     """Headers wait for the first frame or keep-alive, so that a job that fails at once gets its status."""
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        super().__init__(scope, receive, send, "text/event-stream")
+    def __init__(self, scope: Scope, receive: Receive, send: Send, media_type: str | None) -> None:
+        """Bytes of a `media_type` have no place for a keep-alive or an error."""
+        super().__init__(scope, receive, send, media_type or "text/event-stream")
+        self._has_events = media_type is None
 
     @property
     def can_report_errors(self) -> bool:
-        return True
+        return self._has_events or not self.started
 
     async def keep_alive(self) -> None:
-        # A comment would do, but vLLM's benchmark client fails on one.
-        await self._write(b"\n")
+        self.quiet_since = time.monotonic()
+        if self._has_events:
+            # A comment would do, but vLLM's benchmark client fails on one.
+            await self._write(b"\n")
 
-    async def write(self, frames: str, more: bool = True) -> None:
+    async def write(self, content: bytes, more: bool = True) -> None:
         self.has_content = True
-        await self._write(frames.encode(), more)
+        await self._write(content, more)
 
     async def fail(self, failure: Failure) -> None:
-        if self.started:
-            await self.write(f"data: {dumps(error_body(failure, self._scope['path']))}\n\n", more=False)
-        else:
+        if not self.started:
             await super().fail(failure)
+        elif self._has_events:
+            await self.write(f"data: {dumps(error_body(failure, self._scope['path']))}\n\n".encode(), more=False)
+        else:
+            log.warning("A stream is broken off. %s", failure.message)
 
 
 class WholeWriter(Writer):

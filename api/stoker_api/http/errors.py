@@ -19,7 +19,7 @@ from stoker_schemas.tgi import TgiError
 Responses = dict[int | str, dict[str, Any]]
 
 _TGI = re.compile(r"(/tgi/[^/]+)?/?(generate|generate_stream|tokenize|info|health)?")
-_OPENAI = re.compile(r"(/tgi/[^/]+)?/v1/(chat|completions|embeddings|audio|images|batches)\b.*")
+_OPENAI = re.compile(r"(/tgi/[^/]+)?/v1/(chat|completions|embeddings|rerank|audio|images|batches)\b.*")
 _ON_ANY_ROUTE = (401, 403, 422, 429, 503)
 _ON_TGI_ROUTES = (*_ON_ANY_ROUTE, 404, 408, 413, 424)
 _TGI_TYPES = {413: "validation", 422: "validation", 424: "generation", 429: "overloaded", 503: "overloaded"}

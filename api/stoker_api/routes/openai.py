@@ -12,11 +12,14 @@ from stoker_api.dialects.openai.chat import Chat
 from stoker_api.dialects.openai.completions import Completions
 from stoker_api.dialects.openai.embeddings import Embeddings
 from stoker_api.dialects.openai.images import Images
+from stoker_api.dialects.openai.speech import Speech
+from stoker_api.dialects.rerank import Rerank
 from stoker_api.dialects.response import ResponseFactory
 from stoker_api.http.bodies import parse
 from stoker_api.http.errors import documented_for_openai
 from stoker_api.http.uploads import Upload, form_body
-from stoker_api.routes.dependencies import FilesDep, LimitsDep, RespondDep
+from stoker_api.routes.dependencies import FilesDep, FleetViewDep, LimitsDep, RespondDep
+from stoker_schemas import speech
 from stoker_schemas.config import Limits
 from stoker_schemas.errors import Failure, validated
 from stoker_schemas.openai import (
@@ -26,6 +29,8 @@ from stoker_schemas.openai import (
     EmbeddingRequest,
     ImageRequest,
     OpenAiRequest,
+    RerankRequest,
+    SpeechRequest,
 )
 from stoker_schemas.transcripts import MEDIA_TYPES
 from stoker_store.files.records import Files
@@ -64,6 +69,21 @@ async def create_completion(caller: KeyHolder, respond: RespondDep, request: Com
 async def create_embeddings(caller: KeyHolder, respond: RespondDep, request: EmbeddingRequest) -> Response:
     """An `embed` job."""
     return respond(caller, Embeddings(request))
+
+
+@router.post("/rerank")
+async def rerank(caller: KeyHolder, respond: RespondDep, request: RerankRequest) -> Response:
+    """A `rerank` job, in the shape that Cohere, Jina and vLLM share."""
+    return respond(caller, Rerank(request))
+
+
+@router.post("/audio/speech", responses={200: {"content": {name: {} for name in speech.MEDIA_TYPES.values()}}})
+async def create_speech(
+    caller: KeyHolder, respond: RespondDep, fleet_view: FleetViewDep, request: SpeechRequest
+) -> Response:
+    """A `speech` job, whose sound is sent as it is made."""
+    voices = [voice for model in fleet_view.models.values() for voice in getattr(model.limits, "voices", ())]
+    return respond(caller, Speech(request, voices))
 
 
 @router.post("/images/generations")

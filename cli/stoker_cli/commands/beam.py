@@ -22,6 +22,7 @@ def beam(
     diversity_penalty: Annotated[float | None, typer.Option(help="How much groups avoid each other.")] = None,
     length_penalty: Annotated[float | None, typer.Option(help="Higher favours longer outputs.")] = None,
     words: Annotated[bool, typer.Option("--words", help="Suggest the text's next word.")] = False,
+    heal: Annotated[bool, typer.Option("--heal", help="The text may end inside a word.")] = False,
     raw: Raw = False,
     system: System = None,
     max_new_tokens: MaxNewTokens = None,
@@ -30,7 +31,7 @@ def beam(
     flags: options.KindSubmission,
 ) -> None:
     """Search for the likeliest texts, and show the beams as they change. Ctrl-C cancels the job."""
-    input = prompt_input(flags, prompt, raw=raw or (words and not system), system=system)
+    input = prompt_input(flags, prompt, raw=raw or ((words or heal) and not system), system=system)
     if words:
         input |= {"end_on_whitespace": True, "distinct": True, "length_penalty": 0.0}
     input |= flags.input(
@@ -41,6 +42,7 @@ def beam(
         length_penalty=length_penalty,
         max_new_tokens=max_new_tokens,
         stop=stop or None,
+        heal=heal or None,
     )
     input.setdefault("num_return_sequences", input["num_beams"])
     job = flags.submit("beam", input, flags.model)

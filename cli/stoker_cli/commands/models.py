@@ -49,7 +49,9 @@ def add(
     name: Name,
     source: Annotated[str, typer.Argument(help="A Hugging Face name, a folder, a .gguf file or owner/repo:QUANT.")],
     settings: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help=_SETTINGS_HELP)] = None,
-    task: Annotated[str | None, typer.Option(help="text, whisper, image or embed. The default is text.")] = None,
+    task: Annotated[
+        str | None, typer.Option(help="text, whisper, speech, image, embed or rerank. The default is text.")
+    ] = None,
     alias: Annotated[list[str] | None, typer.Option(help="Another name for it. Can be repeated.")] = None,
     detach: NoWait = False,
     *,

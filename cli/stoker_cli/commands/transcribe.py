@@ -44,6 +44,9 @@ def transcribe(
     prompt: Annotated[str | None, typer.Option(help="Text whose spelling and style to follow.")] = None,
     hotword: Annotated[list[str] | None, typer.Option(help="A name or term to expect. Repeatable.")] = None,
     beams: Annotated[int | None, typer.Option(help="Search with this many beams.")] = None,
+    multilingual: Annotated[bool, typer.Option("--multilingual", help="Follow changes of language.")] = False,
+    track: Annotated[int | None, typer.Option(help="The audio track to hear, from 1.")] = None,
+    split_channels: Annotated[bool, typer.Option("--split-channels", help="Hear each channel alone.")] = False,
     *,
     flags: options.KindSubmission,
 ) -> None:
@@ -58,6 +61,9 @@ def transcribe(
         initial_prompt=prompt,
         hotwords=hotword or None,
         num_beams=beams,
+        multilingual=multilingual or None,
+        track=track,
+        channels="split" if split_channels else None,
     )
     if len(files) > 1 or Path(files[0]).is_dir() or (output and output.is_dir()):
         _transcribe_all(recordings, input, format or Format.txt, output, flags)

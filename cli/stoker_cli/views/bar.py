@@ -3,6 +3,8 @@
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from stoker_cli.terminal import notes
+from stoker_cli.views.base import View
+from stoker_schemas.codec import Json
 
 
 class Bar:
@@ -26,3 +28,11 @@ class Bar:
     def close(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
+
+
+class CountingBar(Bar, View):
+    """For a job whose progress is a plain count."""
+
+    def update(self, result: Json, progress: Json | None) -> None:
+        if progress:
+            self.show(progress["done"], progress["total"], f"{progress['done']}/{progress['total']} {progress['unit']}")

@@ -2,18 +2,12 @@
 
 from stoker import Job
 from stoker_cli.terminal import write
-from stoker_cli.views.bar import Bar
-from stoker_cli.views.base import View
-from stoker_schemas.codec import Json
+from stoker_cli.views.bar import CountingBar
 
 
-class StepBar(Bar, View):
+class StepBar(CountingBar):
     def __init__(self) -> None:
         super().__init__("Drawing")
-
-    def update(self, result: Json, progress: Json | None) -> None:
-        if progress:
-            self.show(progress["done"], progress["total"], f"{progress['done']}/{progress['total']} steps")
 
 
 class ImageView(StepBar):

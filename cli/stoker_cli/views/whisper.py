@@ -6,6 +6,7 @@ from stoker_cli.terminal import notes, write
 from stoker_cli.views.bar import Bar
 from stoker_cli.views.base import View
 from stoker_schemas.codec import Json
+from stoker_schemas.transcripts import labelled
 
 
 class RecordingBar(Bar, View):
@@ -28,7 +29,7 @@ class WhisperView(RecordingBar):
         self._shown: list[str] = []
 
     def update(self, result: Json, progress: Json | None) -> None:
-        lines = [" ".join(segment["text"].split()) for segment in result.get("segments", ())]
+        lines = [_line(segment) for segment in result.get("segments", ())]
         # A job that was handed over may go on from a little earlier. It then writes the same segments again.
         if any(line != shown for line, shown in zip(lines, self._shown, strict=False)):
             notes.print("The transcript was taken back, and starts again.", style="yellow")
@@ -39,6 +40,10 @@ class WhisperView(RecordingBar):
             write("".join(f"{line}\n" for line in new))
             self._shown = lines
         super().update(result, progress)
+
+
+def _line(segment: Json) -> str:
+    return labelled(" ".join(segment["text"].split()), segment.get("channel"))
 
 
 def _clock(seconds: float) -> str:

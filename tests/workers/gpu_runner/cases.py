@@ -57,6 +57,7 @@ RULES = {
     "forced_bos_token_id": PLAIN | {"token_ids": [9], "forced_bos_token_id": 7},
     "forced_eos_token_id": LOOP | {"forced_eos_token_id": EOS, "max_new_tokens": 9},
     "logit_bias": PLAIN | {"logit_bias": {"22": -100.0, "5": 3.0}, "repetition_penalty": 1.3},
+    "guidance_scale": LOOP | {"guidance_scale": 3.0, "max_new_tokens": 6},
     "watermark": LOOP | {"watermark": True},
     "extra": LOOP | {"extra": {"successor": 6.0}},
     "structured": LOOP | {"structured": {"regex": "[a-zA-Z]{9,12}[0-9]"}, "max_new_tokens": 16},
@@ -72,6 +73,8 @@ GREEDY = RULES | {
     "one token": {"token_ids": [9], "max_new_tokens": 1, "logprobs": 1, "prompt_logprobs": 1},
     "up to the context's end": LOOP
     | {"token_ids": prompt(9, CONTEXT - 5), "max_new_tokens": 5, "no_repeat_ngram_size": 3, "forced_eos_token_id": EOS},
+    "own n-gram size": LOOP | {"max_ngram_size": 2},
+    "short drafts": LOOP | {"num_assistant_tokens": 1},
     "counted penalty among our rules": LOOP | {"frequency_penalty": 1.0, "suppress_tokens": [68]},
 }
 
@@ -88,6 +91,7 @@ CUTS = {
 }
 SAMPLED = CUTS | {
     "uncut": DRAW,
+    "healed": {"prompt": "one two", "heal": True, "seed": 0, "max_new_tokens": 5},
     "two outputs": DRAW | {"n": 2, "seed": 0},
     "sampled guesses": LOOP | {"temperature": 0.7, "seed": 2, "ignore_eos": True},
     "schema": {
@@ -111,5 +115,7 @@ BEAMS = {
 
 def possible(inputs, engine):
     """Those that an engine with these settings takes."""
-    ruled_out = {"min_p", "logit_bias", "mirostat"} if "speculative_config" in engine else set()
+    ruled_out = {"min_p", "logit_bias", "mirostat", "guidance_scale"}
+    if "speculative_config" not in engine:
+        ruled_out = {"max_ngram_size", "num_assistant_tokens"}
     return {name: options for name, options in inputs.items() if ruled_out.isdisjoint(options)}

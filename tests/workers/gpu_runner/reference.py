@@ -23,6 +23,7 @@ _SAME_NAME = {
     "begin_suppress_tokens",
     "forced_bos_token_id",
     "forced_eos_token_id",
+    "guidance_scale",
 }
 _WARPERS = {"temperature", "top_k", "top_p", "min_p", "typical_p"}
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.waiting import until
 from tests.workers.beam.tiny import oracle, scored
 from tests.workers.gpu_runner.cases import BEAMS, CUTS, GREEDY, PLAIN, RULES, possible
-from tests.workers.gpu_runner.checkpoints import EOS, PIECES
+from tests.workers.gpu_runner.checkpoints import EOS, PIECES, spelled
 from tests.workers.gpu_runner.journal import includes
 from tests.workers.gpu_runner.reference import check_scores, count_outside_the_cut, distributions, greedy_tokens
 
@@ -106,3 +106,17 @@ def test_rules_that_leave_no_token_end_the_job_and_spare_the_engine(pool, draw):
     against = PLAIN | draw | {"structured": {"choice": ["a7"]}, "bad_words": ["7"]}
     job = pool.client.run("generation", against, model=pool.model)
     assert (job.status, job.attempt, job.error.param) == ("failed", 1, "input.structured")
+
+
+def test_a_healed_word_is_written_again(batch):
+    [output] = batch["healed"].result.outputs
+    assert spelled(output.token_ids) == f" two{output.text}"
+
+
+def test_a_jobs_own_draft_settings_reach_the_device(pool, batch):
+    if "speculative_config" not in pool.settings:
+        assert batch["plain"].result.usage.draft_tokens is None
+        return
+    usual, short, own = (batch[name].result.usage for name in ("repetition_penalty", "short drafts", "own n-gram size"))
+    assert usual.accepted_draft_tokens > short.accepted_draft_tokens > 0
+    assert own.draft_tokens >= own.accepted_draft_tokens > 0

@@ -36,3 +36,13 @@ def test_a_preempted_job_ends_as_it_does_undisturbed(model, small_pool):
     tokens = rest + outputs["scores"].token_ids
     scored = jobs["scores"].result.prompt_tokens[1:] + outputs["scores"].tokens
     check_scores(scored, tokens, distributions(model, [first], tokens), alternatives=2)
+
+
+@pytest.mark.parametrize("small_pool", ["async"], indirect=True)
+def test_guided_outputs_that_fill_the_cache_make_room_for_their_negative_prompts(model, small_pool):
+    # Five of these take every block.
+    jobs = {seed: {"token_ids": prompt(seed, 33), "guidance_scale": 2.0, "max_new_tokens": 3} for seed in range(5)}
+    done = small_pool.run_together(jobs)
+    assert {seed: job.result.outputs[0].token_ids for seed, job in done.items()} == {
+        seed: greedy_tokens(model, options) for seed, options in jobs.items()
+    }

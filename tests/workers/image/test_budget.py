@@ -7,6 +7,7 @@ import pytest
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Failure
 from stoker_schemas.model_config import ModelConfig
+from stoker_workers.engine import devices
 from stoker_workers.image import loading
 from stoker_workers.image.families import SD
 from stoker_workers.image.runner import load_pipeline
@@ -37,7 +38,7 @@ def test_on_a_gpu_the_allocator_is_capped_before_the_weights_move_there():
 
 
 def test_a_card_that_pytorch_cannot_use_is_an_error():
-    with mock.patch.object(loading, "gpus", return_value=["0"]), mock.patch("torch.cuda.is_available", bool):
+    with mock.patch.object(devices, "gpus", return_value=["0"]), mock.patch("torch.cuda.is_available", bool):
         with pytest.raises(ConfigError, match="cannot use this machine's GPU"):
             loading.choose_device(ImageSettings())
         assert loading.choose_device(ImageSettings(device="cpu")) == "cpu"

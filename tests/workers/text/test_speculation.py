@@ -44,6 +44,56 @@ def test_accepted_guesses_change_nothing(tiny, client):
     assert finished(client, client.submit("generation", given | {"stop": stop})).text == output.text.partition(stop)[0]
 
 
+def drafted(client, given, **settings):
+    """Its tokens, how many were guessed, and how many of those were right."""
+    result = finished(client, client.submit("generation", given | settings)).result
+    return result.outputs[0].token_ids, result.usage.draft_tokens, result.usage.accepted_draft_tokens
+
+
+def test_each_jobs_settings_change_its_draft_counts_and_never_its_text(tiny, client):
+    given = {"token_ids": PROMPT, "repetition_penalty": 0.2, "max_new_tokens": 61}
+    settings = [
+        {},
+        {"num_assistant_tokens": 1},
+        {"num_assistant_tokens": 0},
+        {"max_ngram_size": 1},
+        {"max_ngram_size": 3},
+    ]
+    usual, short, none, by_one, by_three = runs = [drafted(client, given, **one) for one in settings]
+    assert [tokens for tokens, *_ in runs] == [
+        greedy(PROMPT, tiny.model, repetition_penalty=0.2, max_new_tokens=61)
+    ] * 5
+    assert usual[1] > short[1] > none[1] == none[2] == 0
+    # The scheduler's own lookup is vLLM's, at vLLM's size.
+    assert by_three == usual != by_one
+
+
+def test_a_draft_model_stops_guessing_where_it_is_unsure(deploy, forks, tmp_path):
+    model = tiny_model(tmp_path / "model")
+    itself = {"method": "draft_model", "model": str(tmp_path / "model"), "num_speculative_tokens": 4}
+    engine = {"speculative_config": itself, "async_scheduling": False}
+    client = deploy(forks=forks, models={"tiny": tiny_config(tmp_path / "model", engine)}).start().client
+    given = {"token_ids": PROMPT, "max_new_tokens": 41}
+    # A model with random weights is never sure, and as its own draft model, always right.
+    usual, doubting = drafted(client, given), drafted(client, given, assistant_confidence_threshold=0.9)
+    expected = greedy(PROMPT, model, max_new_tokens=41)
+    assert (usual, doubting) == ((expected, 32, 32), (expected, 20, 20))
+    assert refusal(client, **given, max_ngram_size=2).param == "input.max_ngram_size"
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ({"num_assistant_tokens": 4}, "at most 3"),
+        ({"max_ngram_size": 4}, "1 to 3"),
+        ({"assistant_confidence_threshold": 0.5}, "draft model"),
+    ],
+)
+def test_a_job_cannot_ask_for_more_than_the_config_allows(client, option, cause):
+    error = refusal(client, prompt="a", **option)
+    assert (error.param, cause in error.message) == (f"input.{next(iter(option))}", True)
+
+
 @pytest.mark.parametrize(
     "option",
     [
@@ -52,6 +102,7 @@ def test_accepted_guesses_change_nothing(tiny, client):
         {"typical_p": 0.5},
         {"mirostat": 2},
         {"watermark": True},
+        {"guidance_scale": 2},
         {"bad_words": ["a"]},
     ],
     ids=str,

@@ -118,3 +118,14 @@ def test_openais_sdk_shows_the_model_an_image(eyes):
     part = {"type": "image_url", "image_url": {"url": inline(circle("blue"))["url"], "detail": "low"}}
     asked = {"model": "eyes", "messages": asking(part)["messages"], "temperature": 0, "max_tokens": 6}
     assert "blue" in openai_client(eyes).chat.completions.create(**asked).choices[0].message.content.lower()
+
+
+def test_with_half_of_its_visual_tokens_it_still_names_the_subject(client):
+    cases = {
+        (colour, ratio): asking(inline(circle(colour)), pruning_ratio=ratio)
+        for colour, ratio in [("red", 50), ("blue", 50), ("blue", 0)]
+    }
+    jobs = {case: finished(client, job) for case, job in submit_all(client, cases).items()}
+    assert [colour in job.text.lower() for (colour, _), job in jobs.items()] == [True] * 3
+    assert jobs["blue", 0].result.usage.prompt_tokens - jobs["blue", 50].result.usage.prompt_tokens == 32
+    assert refusal(client, prompt="a", pruning_ratio=50).param == "input.pruning_ratio"

@@ -40,6 +40,20 @@ def encode(channels, format, codec, rate=RATE, layout="mono", *, picture=None, l
     return bytes(target.content) if live else target.getvalue()
 
 
+def with_tracks(*sounds):
+    """A Matroska file, whose first track is its default."""
+    target = io.BytesIO()
+    with av.open(target, "w", "matroska") as container:
+        tracks = [container.add_stream("flac", rate=RATE, layout="mono") for _ in sounds]
+        tracks[0].disposition = av.stream.Disposition.default
+        tracks[-1].metadata["title"] = "Commentary"
+        for track, sound in zip(tracks, sounds, strict=True):
+            frame = av.AudioFrame.from_ndarray(sound[None], "flt", "mono")
+            frame.sample_rate, frame.pts = RATE, 0
+            container.mux([*track.encode(frame), *track.encode(None)])
+    return target.getvalue()
+
+
 def film(container):
     video = container.add_stream("mpeg4", rate=1, width=64, height=48)
     for _ in range(20):

@@ -102,3 +102,30 @@ def test_the_route_serves_an_ended_whisper_job_only(cluster, client, http):
     answer = http.get(f"/v1/jobs/{job.id}/transcript?format=vtt")
     assert answer.text == "WEBVTT\n\n00:00:00.000 --> 00:00:01.000\nGrüß\n\n"
     assert (answer.headers["Content-Type"], answer.headers["X-Job-Status"]) == ("text/vtt; charset=utf-8", "cancelled")
+
+
+@pytest.mark.parametrize(
+    ("text", "whole"),
+    [
+        (
+            "港口的工程师们今天早上开会讨论了如何使用PostgreSQL来保存渡轮的售票记录和网站的2048条留言",
+            ["PostgreSQL", "2048"],
+        ),
+        (
+            "きょうはちょっとだけいっしょにびょういんへいって、「しゅっちょう」のじゅんびをしましょう。" * 2,
+            ["ちょっ", "「しゅっ"],
+        ),
+        (
+            "Est-ce que le gardien du vieux phare allume ? Oui, il allume la lampe chaque soir ici !",
+            ["allume ?", "Est-ce"],
+        ),
+    ],
+)
+def test_lines_break_by_unicodes_rules(text, whole):
+    for padding in range(8):
+        padded = "あ" * padding + text
+        lines = [line for line in render(result((0, 5, padded)), "vtt").splitlines()[1:] if line and "-->" not in line]
+        assert len(lines) > 1
+        assert "".join(lines).replace(" ", "") == padded.replace(" ", "")
+        assert [line for line in lines if line[0] in "ゃゅょっ、。」?!"] == []
+        assert [word for word in whole if not any(word in line for line in lines)] == []

@@ -49,6 +49,20 @@ class Plan:
     forced_bos_token_id: int | None = None
     forced_eos_token_id: list[int] | None = None
 
+    heal: bool = False
+    healed: list[int] = field(default_factory=list)
+    """This and the next two are the prompt's `Healing`."""
+    healed_characters: int = 0
+    heal_choices: list[list[int]] = field(default_factory=list)
+
+    def is_healing(self, prefix: Prefix) -> bool:
+        """Whether it has written only some of the prompt's last word again."""
+        return len(prefix) < len(self.healed) and list(prefix) == self.healed[: len(prefix)]
+
+    @property
+    def suggests_words(self) -> bool:
+        return self.heal and self.end_on_whitespace
+
     @property
     def group_size(self) -> int:
         return self.num_beams // self.num_beam_groups

@@ -54,6 +54,8 @@ class Rules:
         allowed = ~self._never[tokens] & (scores > -math.inf)
         if banned := self._banned(prefix):
             allowed &= ~np.isin(tokens, banned)
+        if plan.is_healing(prefix):
+            allowed &= np.isin(tokens, plan.heal_choices[len(prefix)])
         tokens, scores = tokens[allowed], scores[allowed]
         if plan.repetition_penalty != 1:
             scores *= self.weights(prefix, tokens)

@@ -22,14 +22,14 @@ from stoker_workers.beam.blocks import Blocks, can_share
 from stoker_workers.beam.plan import Plan
 from stoker_workers.beam.search import DeadEnd, Search
 from stoker_workers.beam.turns import Turns
-from stoker_workers.text.rules.lockstep import LockstepScheduler
+from stoker_workers.text.draft_scheduler import DraftScheduler
 
 log = logging.getLogger(__name__)
 
 EXTRA_ARG = "stoker_search"
 
 
-class BeamScheduler(LockstepScheduler):
+class BeamScheduler(DraftScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._blocks = Blocks(self.kv_cache_manager) if can_share(self) else None

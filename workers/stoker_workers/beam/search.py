@@ -37,11 +37,15 @@ class Search:
         self.plan, self.spelling = plan, Spelling(plan, decode)
         self._rules = Rules(plan, self.spelling)
         self._least_depth = min(plan.vocab_size, 2 * plan.num_beams + len(plan.endings) + _SPARE_TOKENS)
-        self.depth = self._least_depth
-        """How many tokens to give for each prefix."""
+        self._depth = self._least_depth
         self._settle(0, [Group([Beam((), 0.0)], []) for _ in range(plan.num_beam_groups)])
         if state:
             self.restore(state)
+
+    @property
+    def depth(self) -> int:
+        """How many tokens to give for each prefix. Those that may end a word are anywhere in the order."""
+        return self.plan.vocab_size if any(map(self.plan.is_healing, self.wanted)) else self._depth
 
     def state(self) -> Json:
         return {"steps": self.steps, "groups": [[[*map(list, beams)] for beams in group] for group in self._groups]}
@@ -65,7 +69,7 @@ class Search:
             if group.live:
                 live, ended, floor = self._choose(group.live, taken)
                 if unsure := [b.tokens for b in group.live if b.logprob + self._offers[b.tokens].ceiling > floor]:
-                    self.wanted, self.depth = unsure, min(self.plan.vocab_size, self.depth * _DEEPER)
+                    self.wanted, self._depth = unsure, min(self.plan.vocab_size, self._depth * _DEEPER)
                     return
                 taken += [beam.tokens[-1] for beam in live]
                 group = self._close(live, ended, group.ended)
@@ -74,7 +78,7 @@ class Search:
             raise DeadEnd
         self._settle(self.steps + 1, groups)
         # What made one step need more tokens tends to last a while.
-        self.depth = max(self._least_depth, self.depth * 15 // 16)
+        self._depth = max(self._least_depth, self._depth * 15 // 16)
 
     def _settle(self, steps: int, groups: list[Group]) -> None:
         self.steps, self._groups = steps, groups
@@ -131,9 +135,9 @@ class Search:
 
     def _ranked(self, beams: Iterable[Beam]) -> list[Beam]:
         ranked = sorted(beams, key=self.plan.score, reverse=True)
-        if not self.plan.distinct:
+        if not (self.plan.distinct or self.plan.suggests_words):
             return ranked
         firsts: dict[str, Beam] = {}
         for beam in ranked:
-            firsts.setdefault(self.spelling.text(beam).strip(), beam)
+            firsts.setdefault(self.spelling.identity(beam), beam)
         return list(firsts.values())

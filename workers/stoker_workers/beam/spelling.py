@@ -4,6 +4,8 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 
+import regex  # type: ignore[import-untyped]
+
 from stoker_workers.beam.plan import Beam, Plan, Prefix
 
 Decode = Callable[[Sequence[int], bool], str]
@@ -12,6 +14,7 @@ Decode = Callable[[Sequence[int], bool], str]
 _CONTEXT_TOKENS = 4
 _BROKEN = "\ufffd"
 _WORD_END = re.compile(r"(?<=\S)\s")
+_TRAILING_MARKS = regex.compile(r"(?r)[\p{P}\s]+\Z")
 
 
 class Spelling:
@@ -19,7 +22,7 @@ class Spelling:
         self._plan, self._decode = plan, decode
         # A token is at least a byte, so a new stop string lies within this many of the last.
         self._window = max((len(stop.encode()) for stop in plan.stop), default=0) + 2 * _CONTEXT_TOKENS
-        self.opens_with_space = functools.cache(lambda token: self._written((token,))[:1].isspace())
+        self.opens_with_space = functools.cache(lambda token: self._decoded((token,))[:1].isspace())
 
     def text(self, beam: Beam) -> str:
         plan, tokens = self._plan, beam.tokens
@@ -30,10 +33,17 @@ class Spelling:
             text = text[: min(found)[plan.include_stop]]
         return text[: self._word_end(tokens, text)]
 
+    def identity(self, beam: Beam) -> str:
+        """Beams for which this is equal count as one."""
+        text = self.text(beam)
+        # The rest of a word is not the next word, though only a space may tell them apart.
+        return _TRAILING_MARKS.sub("", text) if self._plan.suggests_words else text.strip()
+
     def stops(self, tokens: Prefix) -> bool:
         """Whether the last token ends a beam that was live before it."""
         if self._plan.stop:
-            recent = self._written(tokens[-self._window :])
+            is_long = len(tokens) > self._window + len(self._plan.healed)
+            recent = self._decoded(tokens[-self._window :]) if is_long else self._written(tokens)
             if any(stop in recent for stop in self._plan.stop):
                 return True
         return self._may_end_word(len(tokens) - 1) and self._word_end(tokens, self._written(tokens)) is not None
@@ -52,6 +62,10 @@ class Spelling:
         return found.start() if (found := _WORD_END.search(text, len(required))) else None
 
     def _written(self, tokens: Prefix) -> str:
+        """Of a beam from its start."""
+        return self._decoded(tokens)[self._plan.healed_characters :]
+
+    def _decoded(self, tokens: Prefix) -> str:
         context, skipped = self._context
         return self._decode(context + tokens, self._plan.skip_special_tokens)[skipped:]
 

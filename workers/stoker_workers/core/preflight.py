@@ -61,8 +61,6 @@ def before_download(settings: Settings, model: str) -> Preflight:
 
 
 def with_sleep_mode(config: ModelConfig) -> ModelConfig:
-    if not config.spec.uses_vllm or config.runs_own_code:
-        return config
     return config.model_copy(update={"engine": {"enable_sleep_mode": True} | config.engine})
 
 
@@ -103,4 +101,6 @@ def _budget(found: Survey, model: str, available: list[Device]) -> Budget | None
         used = [device._replace(usable_gib=max(device.usable_gib, need.total(device))) for device in used]
     (place,) = plan({model: Pool(need, 1)}, used)[model]
     smallest = min(used, key=lambda device: device.gib)
-    return Budget(place.budget_gib, need, smallest, uses_vllm=found.config.spec.uses_vllm)
+    return Budget(
+        place.budget_gib, need, smallest, uses_vllm=found.config.spec.uses_vllm and not need.is_encoder_decoder
+    )

@@ -155,9 +155,9 @@ class _Worker:
             config, budget = checked.config, checked.budget
             if launch.may_sleep:
                 self._sleep_gib = checked.survey.need.weights * checked.survey.need.cards
-                config = with_sleep_mode(config)
+                config = with_sleep_mode(config) if checked.survey.need.uses_vllm else config
             self._say("importing the engine")
-            runner_type = await asyncio.to_thread(runner_class, config)
+            runner_type = await asyncio.to_thread(runner_class, config, checked.survey.need.is_encoder_decoder)
             setup = Setup(
                 name=me.model,
                 config=config,

@@ -1,1 +1,1 @@
-"""Runs `embed` jobs."""
+"""Runs `embed` and `rerank` jobs."""

@@ -1,4 +1,4 @@
-"""The memory that an embedding worker needs."""
+"""The memory that an embedding or reranking worker needs."""
 
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.engine.estimate import Estimator, read_config, shape_of

@@ -12,7 +12,7 @@ DECIMALS = 9
 """More than float32 holds of a unit vector, at half the JSON."""
 
 # A long job keeps this many texts in the engine, so that a short one does not wait behind all of it.
-_TEXTS_AT_ONCE = 64
+TEXTS_AT_ONCE = 64
 
 
 def fitted(texts: list[list[int]], around: tuple[list[int], list[int]], context: int, work: Work) -> list[list[int]]:
@@ -43,7 +43,7 @@ async def embed_all(
             embeddings[index] = await embed(index, ids)
             work.report({"progress": {"done": len(embeddings), "total": len(prompts), "unit": "texts"}})
 
-    await together([embed_some() for _ in prompts[:_TEXTS_AT_ONCE]])
+    await together([embed_some() for _ in prompts[:TEXTS_AT_ONCE]])
     usage = {"prompt_tokens": sum(map(len, prompts)), "output_tokens": 0}
     return {"embeddings": [embeddings[index] for index in range(len(prompts))], "usage": usage}
 

@@ -1,15 +1,16 @@
 """vLLM's CPU worker, mended, and using `cpu_ops`. This is imported in the engine's process."""
 
-import dataclasses
+import copy
 from typing import Any
 
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from stoker_workers.engine import cpu_int8
+from stoker_workers.engine.additions import Additions
 from stoker_workers.engine.cpu_ops import LazyZeros, copy_blocks, ranks
 
 
-class Worker(CPUWorker):
+class Worker(Additions, CPUWorker):
     def init_device(self) -> None:
         # Not at the top, since vLLM's worker module has to be imported first.
         from vllm.v1.sample import sampler
@@ -30,7 +31,9 @@ class Worker(CPUWorker):
             and len((layout := self.model_runner.kv_cache_config).kv_cache_groups) == 1
         ):
             copy_blocks(self.model_runner.kv_caches, layout.num_blocks, batch.kv_cache_block_copies)
-            batch = dataclasses.replace(batch, kv_cache_block_copies=None)
+            # With what the scheduler has added to it.
+            batch = copy.copy(batch)
+            batch.kv_cache_block_copies = None
         return super().execute_model(batch)
 
     def sample_tokens(self, grammar_output: Any) -> Any:

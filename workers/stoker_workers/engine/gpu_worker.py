@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from vllm.utils.flashinfer import has_flashinfer
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
-from vllm.v1.worker.gpu_worker import Worker as GpuWorker
+
+from stoker_workers.engine.additions import Additions
 
 
-class Worker(GpuWorker):
+class Worker(Additions):
     def init_device(self) -> None:
         rule_out_unbuildable_attention()
         super().init_device()

@@ -11,7 +11,8 @@ UNSUPPORTED = dict.fromkeys(
     (
         *("min_new_tokens", "min_length", "eos_token_id", "forced_bos_token_id", "forced_eos_token_id"),
         *("no_repeat_ngram_size", "bad_words", "bad_words_ids", "begin_suppress_tokens"),
-        *("tfs_z", "penalize_newline", "watermark", "tools"),
+        *("tfs_z", "penalize_newline", "watermark", "tools", "heal", "guidance_scale", "pruning_ratio"),
+        *("num_assistant_tokens", "assistant_confidence_threshold", "max_ngram_size"),
     ),
     "This model is a GGUF file, and Stoker has no way to do that on llama.cpp's server.",
 ) | dict.fromkeys(

@@ -29,7 +29,10 @@ from stoker_workers.text.vocabulary import BaseVocabulary, checked_template, rep
 
 log = logging.getLogger(__name__)
 
-_NO_BEAMS = "This model is a GGUF file, and beam search needs vLLM."
+_OTHER_KINDS = {
+    "beam": "This model is a GGUF file, and beam search needs vLLM.",
+    "inspect": "This model is a GGUF file, and llama.cpp's server does not show its layers.",
+}
 # The largest means a random seed to llama.cpp.
 _SEEDS = 2**32 - 1
 
@@ -58,7 +61,8 @@ class GgufTextRunner(GgufRunner):
             chat_template=template is not None,
             max_images=0,
             unsupported=UNSUPPORTED,
-            unsupported_kinds={"beam": _NO_BEAMS},
+            unsupported_kinds=_OTHER_KINDS,
+            encoder_decoder=False,
             device=self._device,
             kv_cache_tokens=self._sizes.cache_tokens,
         )
@@ -74,7 +78,7 @@ class GgufTextRunner(GgufRunner):
     async def run(self, work: Work) -> Json | None:
         job_input = work.input
         if not isinstance(job_input, GenerationInput):
-            raise Failure(Code.UNSUPPORTED, f"kind: {_NO_BEAMS}", "kind")
+            raise Failure(Code.UNSUPPORTED, f"kind: {_OTHER_KINDS[work.kind]}", "kind")
         job_input.check(self._limits)
         ids = await self._vocabulary.prompt_ids(job_input, work)
         prompt = Prompt(ids, *job_input.new_token_range(len(ids), self._sizes.context))

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from stoker_schemas.config_loader import ConfigError
-from stoker_schemas.hardware import gpus
 from stoker_schemas.image import Mode
+from stoker_workers.engine import devices
 from stoker_workers.engine.memory import cap_gpu
 from stoker_workers.image import memory
 from stoker_workers.image.families import Family
@@ -17,16 +17,10 @@ from stoker_workers.image.sources import parts_of
 
 
 def choose_device(settings: ImageSettings) -> str:
-    available = settings.device != "cpu" and torch.cuda.is_available()
-    if settings.device == "auto" and gpus() and not available:
-        raise ConfigError(
-            'PyTorch cannot use this machine\'s GPU. Install its CUDA build, or set engine.device = "cpu".'
-        )
-    if settings.device == "cuda" and not available:
-        raise ConfigError("engine.device: PyTorch finds no GPU.")
-    if settings.offload != "none" and not available:
+    device = devices.choose_device(settings.device)
+    if settings.offload != "none" and device == "cpu":
         raise ConfigError("engine.offload: Only a model on a GPU can be offloaded.")
-    return "cuda" if available else "cpu"
+    return device
 
 
 def choose_dtype(settings: ImageSettings, family: Family, device: str) -> Any:

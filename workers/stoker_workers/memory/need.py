@@ -63,6 +63,8 @@ class Need:
     """How much more it has a use for."""
     cards: int = 1
     uses_vllm: bool = False
+    is_encoder_decoder: bool = False
+    """It runs on transformers, whatever its task's engine is."""
     override: float | None = None
     """The model's `memory_gib`."""
     share: float | None = None

@@ -36,7 +36,7 @@ def survey(config: ModelConfig, devices: list[Device], most_gib: float | None = 
     need = dataclasses.replace(
         found.need,
         cards=found.need.cards and (cards_of(config.engine, len(devices)) if first.is_gpu else 1),
-        uses_vllm=config.spec.uses_vllm and not config.runs_own_code,
+        uses_vllm=config.spec.uses_vllm and not (config.runs_own_code or found.need.is_encoder_decoder),
         override=config.memory_gib,
         share=share if first.is_gpu and isinstance(share, int | float) else None,
     )

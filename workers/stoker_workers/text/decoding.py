@@ -4,6 +4,7 @@ from typing import Any
 
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.generation import GenerationInput
+from stoker_workers.engine.drafts import DRAFT_OPTIONS, DRAFTS_ARG
 from stoker_workers.engine.sampling import exact_params
 from stoker_workers.text.detokenizer import ending_tokens
 from stoker_workers.text.model import Prompt, TextModel
@@ -21,12 +22,12 @@ _CUTS = ("top_k", "top_p", "min_p")
 _OUR_CUTS = ("tfs_z", "typical_p", "mirostat")
 _TUNING = ("min_tokens_to_keep", "mirostat_tau", "mirostat_eta")
 # The other rules treat the prompt and the output alike.
-_STATEFUL = {"mirostat", "processors", "begin_suppress_tokens", "forced_bos_token_id"}
+_STATEFUL = {"mirostat", "processors", "begin_suppress_tokens", "forced_bos_token_id", "healed", "negative_prompt"}
 
 
 def ruled_out(speculates: bool, has_rules: bool) -> dict[str, str]:
     """The options that an engine in this mode cannot honour, each with the reason."""
-    names = ["min_p", "logit_bias", "mirostat"] if speculates else []
+    names = ["min_p", "logit_bias", "mirostat", "guidance_scale"] if speculates else []
     if not has_rules:
         names += [
             *_TOKEN_RULES,
@@ -36,6 +37,7 @@ def ruled_out(speculates: bool, has_rules: bool) -> dict[str, str]:
             "repeat_last_n",
             "penalize_newline",
             "watermark",
+            "heal",
         ]
     return dict.fromkeys(names, "This model's engine uses speculative decoding, which rules it out.")
 
@@ -57,9 +59,11 @@ class Decoding:
             return {name: getattr(job_input, name) for name in names if job_input.uses(name)}
 
         ours: Json = {}
+        biases = job_input.logit_bias.items()
         theirs = {
             "temperature": 0,
-            "logit_bias": {int(token): bias for token, bias in job_input.logit_bias.items()} or None,
+            # It is added before guidance, which multiplies it.
+            "logit_bias": {int(token): bias / job_input.guidance_scale for token, bias in biases} or None,
         }
         if job_input.sampled:
             draw = {"temperature": max(job_input.temperature or 1.0, 0.01), **used(*_CUTS)}
@@ -71,6 +75,8 @@ class Decoding:
             theirs |= draw
         if job_input.watermark:
             ours["watermark_key"] = model.watermark_key
+        if prompt.negative:
+            ours |= {"guidance_scale": job_input.guidance_scale, "negative_prompt": prompt.negative}
         if processors:
             ours |= {"processors": processors, "extra": dumps(job_input.extra)}
         ours |= used("repeat_last_n") | (
@@ -80,9 +86,11 @@ class Decoding:
         penalize_here = ours or (model.has_rules and _beyond_the_vocabulary(prompt, model.limits.vocab_size))
         (ours if penalize_here else theirs).update(used(*_PENALTIES))
         ours |= used(*_TOKEN_RULES)
+        if prompt.healing.tokens:
+            ours |= {"healed": prompt.healing.tokens, "heal_choices": prompt.healing.choices}
         if job_input.bad_words or job_input.bad_words_ids:
             ours["bad_sequences"] = model.vocabulary.bad_sequences(job_input, model.limits.vocab_size)
-        self._ours, self._theirs = ours, theirs
+        self._ours, self._theirs, self._drafting = ours, theirs, used(*DRAFT_OPTIONS)
         counts_output = job_input.frequency_penalty or job_input.presence_penalty
         self.reads_output = bool(ours.keys() & _STATEFUL or structure or counts_output)
         """Moving earlier output into the prompt would change what comes next."""
@@ -93,11 +101,14 @@ class Decoding:
         # The engine's seeds are signed 64-bit numbers.
         seed = {"seed": ((self._input.seed or 0) + index) % 2**63} if self._input.sampled else {}
         rules = {"request_id": request_id, "most": most, "way_out": self._way_out, "replay": replay}
+        extra = {EXTRA_ARG: rules | seed | self._ours} if self._ours or replay else {}
+        if self._drafting:
+            extra[DRAFTS_ARG] = self._drafting
         return exact_params(
             max_tokens=most,
             min_tokens=max(0, self._prompt.least - in_prompt),
             stop_token_ids=self._endings,
             structural_tag=self._structure,
-            extra_args={EXTRA_ARG: rules | seed | self._ours} if self._ours or replay else None,
+            extra_args=extra or None,
             **self._theirs | seed | detail,
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tokenizers.decoders import DecodeStream
 
 from stoker_schemas.text import TextInput
-from stoker_workers.text.vocabulary import Vocabulary
+from stoker_workers.text.vocabulary import BaseVocabulary
 
 _CONTEXT_TOKENS = 4
 
@@ -13,7 +13,7 @@ StoppingRule = Callable[[str, list[int]], bool]
 """Given the output's text and tokens so far, says whether it ends here."""
 
 
-def ending_tokens(job_input: TextInput, vocabulary: Vocabulary) -> dict[int, str]:
+def ending_tokens(job_input: TextInput, vocabulary: BaseVocabulary) -> dict[int, str]:
     """The tokens that end an output, each with its finish reason."""
     eos = () if job_input.ignore_eos else job_input.eos_token_id or vocabulary.eos
     return dict.fromkeys(eos, "eos") | dict.fromkeys(job_input.stop_token_ids, "stop")
@@ -25,11 +25,14 @@ class Detokenizer:
     def __init__(
         self,
         job_input: TextInput,
-        vocabulary: Vocabulary,
+        vocabulary: BaseVocabulary,
         prompt: Sequence[int],
         most: int,
         rules: Sequence[StoppingRule] = (),
+        skipped: int = 0,
     ) -> None:
+        """The first `skipped` characters are the end of a healed prompt, and no part of the output."""
+        self._skipped = skipped
         self._input, self._backend, self._most = job_input, vocabulary.backend, most
         self._endings = ending_tokens(job_input, vocabulary)
         self.written = 0
@@ -52,6 +55,8 @@ class Detokenizer:
             self.written += 1
             ending = self._endings.get(token)
             piece = self._decode(token) if ending is None or self._input.include_stop else ""
+            if self._skipped:
+                piece, self._skipped = piece[self._skipped :], max(0, self._skipped - len(piece))
             if self._rules and not ending and self._a_rule_stops(token, piece):
                 ending = "stop"
             self.finish_reason = ending or ("length" if self.written >= self._most else None)

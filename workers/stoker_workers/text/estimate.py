@@ -10,6 +10,7 @@ from stoker_workers.engine.estimate import Estimator, Shape, read_config, shape_
 from stoker_workers.memory.checkpoint import Checkpoint
 from stoker_workers.memory.need import GIB, Device, Need
 from stoker_workers.memory.parallel import whole
+from stoker_workers.seq2seq import estimate as seq2seq
 from stoker_workers.text import adapters
 
 # The most that our logits rules and a deep beam step take, however large the batch.
@@ -32,6 +33,8 @@ def draft_source(config: ModelConfig) -> str | None:
 
 def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Need:
     settings = read_config(checkpoint)
+    if settings.get("is_encoder_decoder"):
+        return seq2seq.estimate(config, checkpoint, device)
     shape, engine = shape_of(settings, config.source), Estimator(config.engine, settings, device)
     sequences, fixed_cache = sequences_of(config), engine.fixed_cache()
     weights = engine.weights(checkpoint, shape.has_experts)
@@ -47,7 +50,9 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
         cache=fixed_cache or engine.cache_to_serve(shape, engine.least_context(shape)),
         # They never run at the same moment.
         sampling=max(rules, scored * shape.vocabulary * engine.float_bytes / GIB),
-        runtime=engine.runtime,
+        side_models=_inspection(config, checkpoint, shape, device) if config.inspect else 0,
+        # The side model has a CUDA context of its own.
+        runtime=engine.runtime + (device.process_gib if config.inspect and device.is_gpu else 0),
         useful_spare=0 if fixed_cache else math.inf,
         cache_at=None if fixed_cache else partial(engine.cache, shape),
     )
@@ -64,6 +69,13 @@ def _adapters(config: ModelConfig, shape: Shape, float_bytes: int, device: Devic
         return 0
     slots, rank = (whole(config.engine, name, room[name]) for name in ("max_loras", "max_lora_rank"))
     return slots * rank * shape.layers * (11 * shape.hidden + 3 * shape.intermediate) * float_bytes / GIB
+
+
+def _inspection(config: ModelConfig, checkpoint: Checkpoint, shape: Shape, device: Device) -> float:
+    """A whole copy on one card. A layer's attention is there as scores, with their mask, and as weights."""
+    whole_copy = Estimator({"dtype": config.engine.get("dtype", "auto")}, read_config(checkpoint), device)
+    activations = whole_copy.forward(config.max_scored_tokens, shape.hidden, shape.intermediate)
+    return whole_copy.weights(checkpoint) + activations + RULES_GIB + 3 * config.max_tensor_bytes / GIB
 
 
 def _draft_model(config: ModelConfig, device: Device) -> float:

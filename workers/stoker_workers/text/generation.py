@@ -102,4 +102,6 @@ class _Sampler:
                 repeats -= skipped
                 scores = output.logprobs and output.logprobs[skipped:]
                 cached = answer.num_cached_tokens or 0
-                yield Step(output.token_ids[skipped:], scores, answer.prompt_logprobs, output.finish_reason, cached)
+                drafts = (answer.kv_transfer_params or {}).get("drafts")
+                tokens = output.token_ids[skipped:]
+                yield Step(tokens, scores, answer.prompt_logprobs, output.finish_reason, cached, drafts)

@@ -24,8 +24,7 @@ def max_images(engine: Engine) -> int:
     return min(MAX_IMAGES, int(engine.llm.renderer.get_mm_processor().info.allowed_mm_limits.get("image", 0)))
 
 
-async def with_images(engine: Engine, ids: list[int], parts: dict[str, Part], work: Work) -> Json:
-    """vLLM's input for the prompt, in which each image's placeholder has grown to as many tokens as it needs."""
+async def pictures_in(parts: dict[str, Part], work: Work) -> list[Any]:
     pictures = []
     for path, part in parts.items():
         if part.file_id:
@@ -34,6 +33,12 @@ async def with_images(engine: Engine, ids: list[int], parts: dict[str, Part], wo
         else:
             pictures.append(await asyncio.to_thread(_open_inline, part, path))
         work.alive()
+    return pictures
+
+
+async def with_images(engine: Engine, ids: list[int], parts: dict[str, Part], work: Work) -> Json:
+    """vLLM's input for the prompt, in which each image's placeholder has grown to as many tokens as it needs."""
+    pictures = await pictures_in(parts, work)
     prompt = {"prompt_token_ids": ids, "multi_modal_data": {"image": pictures}}
     try:
         # The shared cache takes an image for sent once it has seen it, and this job may never reach the engine.

@@ -17,10 +17,11 @@ from stoker_workers.text.detokenizer import Detokenizer, ending_tokens
 from stoker_workers.text.model import Prompt, adapter_checkpoint
 from stoker_workers.text.parsing import Parsing
 from stoker_workers.text.plugins import Plugins
-from stoker_workers.text.vocabulary import Vocabulary
+from stoker_workers.text.vocabulary import BaseVocabulary
 
 # JSON has no infinity.
 _LEAST_LOGPROB = -9999.0
+_DRAFT_COUNTS = ("draft_tokens", "accepted_draft_tokens")
 
 Scores = dict[int, Any]
 """The chosen token and its alternatives at one position. Each value has a `logprob`."""
@@ -35,6 +36,8 @@ class Step(NamedTuple):
     """The engine's, once it has no more."""
     cached_tokens: int = 0
     """How much of the request's prompt the engine did not have to read."""
+    drafts: tuple[int, int] | None = None
+    """With speculative decoding, how many tokens the request has had guessed so far, and how many were right."""
 
 
 class Sampler(Protocol):
@@ -59,7 +62,7 @@ class GenerationJob:
         sampler: Sampler,
         *,
         prompt: Prompt,
-        vocabulary: Vocabulary,
+        vocabulary: BaseVocabulary,
         plugins: Plugins,
         adapter: Adapter | None,
         parsing: Parsing | None = None,
@@ -78,6 +81,8 @@ class GenerationJob:
         self._spellers: dict[int, Callable[[int], str]] = {}
         self._written = 0
         self._cached: int | None = None
+        self._drafts: dict[int | None, tuple[int, int]] = {}
+        """For each output's request, and under None, for earlier attempts."""
         self._total, self._seed = job_input.sequences * prompt.most, job_input.seed if job_input.sampled else None
 
     async def run(self) -> Json | None:
@@ -85,6 +90,8 @@ class GenerationJob:
         self._written = sum(len(output["token_ids"]) for output in earlier)
         if earlier:
             self._cached = tokens_cached(self._work.result)
+            if _DRAFT_COUNTS[0] in (usage := (self._work.result or {}).get("usage", {})):
+                self._drafts[None] = usage[_DRAFT_COUNTS[0]], usage[_DRAFT_COUNTS[1]]
         outputs = [*earlier, *[{"token_ids": []}] * (self._input.sequences - len(earlier))]
         await together([self._write(index, o) for index, o in enumerate(outputs) if not o.get("finish_reason")])
         return self._best() if self._ranked else None
@@ -118,6 +125,8 @@ class GenerationJob:
                 step = await anext(steps)
                 if step.finish_reason == "error":
                     raise self._ended_early(step.finish_reason)
+                if step.drafts:
+                    self._drafts[index] = step.drafts
                 if step.token_ids:
                     # Later outputs find the first one's prompt in the cache, which saves the job nothing.
                     self._cached = step.cached_tokens if self._cached is None else self._cached
@@ -134,12 +143,12 @@ class GenerationJob:
         echo = ""
         if job_input.echo:
             as_given = None if job_input.templated or job_input.truncate else job_input.prompt
-            echo = as_given or vocabulary.backend.decode(prompt.ids, job_input.skip_special_tokens)
+            ids = prompt.source or prompt.ids + prompt.healing.tokens
+            echo = as_given or vocabulary.backend.decode(ids, job_input.skip_special_tokens)
         if parsing:
             job_input = job_input.model_copy(update={"skip_special_tokens": parsing.skip_special_tokens})
-        detokenizer = Detokenizer(
-            job_input, vocabulary, prompt.ids, prompt.most, self._plugins.stopping_rules(job_input.extra)
-        )
+        rules = self._plugins.stopping_rules(job_input.extra)
+        detokenizer = Detokenizer(job_input, vocabulary, prompt.ids, prompt.most, rules, prompt.healing.characters)
         splitter = parsing.splitter(output.get("tool_calls", [])) if parsing else None
         return DeltaBuilder(index, detokenizer, echo, splitter, self._plugins.output_parsers(job_input.extra))
 
@@ -163,7 +172,9 @@ class GenerationJob:
             self._note_flaws(builder, delta)
         self._written += len(ids)
         progress = {"done": self._written, "total": self._total, "unit": "tokens"}
-        usage = {"prompt_tokens": len(self._prompt.ids), "output_tokens": self._written, "cached_tokens": self._cached}
+        usage = {"prompt_tokens": self._prompt.length, "output_tokens": self._written, "cached_tokens": self._cached}
+        if self._drafts:
+            usage |= zip(_DRAFT_COUNTS, map(sum, zip(*self._drafts.values(), strict=True)), strict=True)
         result = {"usage": usage, "seed": self._seed}
         update = {"progress": progress, "deltas": [delta], "result": result | more if more else result}
         if self._ranked:

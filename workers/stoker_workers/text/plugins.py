@@ -13,6 +13,8 @@ from stoker_schemas.errors import refused_option
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.text.detokenizer import StoppingRule
 
+NO_PLUGINS = "This model has no logits_processors, stopping_rules or output_parsers to read it."
+
 
 class Plugins:
     def __init__(self, config: ModelConfig) -> None:

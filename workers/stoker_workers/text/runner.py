@@ -10,20 +10,22 @@ from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_schemas.hardware import gpu_memory_gib
+from stoker_schemas.inspect import NOT_ENABLED
 from stoker_schemas.model_config import ModelConfig
-from stoker_schemas.text import TextInput
+from stoker_schemas.model_input import ModelInput
 from stoker_workers import weights
 from stoker_workers.engine.adapter_set import AdapterSet
 from stoker_workers.engine.llm import Engine, prepare
 from stoker_workers.runner import Runner, Work
-from stoker_workers.text import adapters
+from stoker_workers.text import abilities, adapters
 from stoker_workers.text.checkpoint import format_arguments
 from stoker_workers.text.estimate import draft_source, sequences_of
 from stoker_workers.text.grammars import Grammars
+from stoker_workers.text.healing import Healer
 from stoker_workers.text.images import max_images
 from stoker_workers.text.model import TextModel
 from stoker_workers.text.parsing import OFF, Parsers
-from stoker_workers.text.plugins import Plugins
+from stoker_workers.text.plugins import NO_PLUGINS, Plugins
 from stoker_workers.text.vocabulary import Vocabulary
 
 # For vLLM's `max_model_len`: the model's own context, or else the longest that the cache holds.
@@ -43,6 +45,8 @@ class TextRunner(Runner):
         revision = await asyncio.to_thread(self._start)
         self.setup.say("warming up")
         await self._warm_up()
+        if self.setup.config.inspect:
+            await self._inspector.load()
         loader = adapters.AdapterLoader(self._model.engine, self.setup.say, partial(self._try, temperature=0))
         self._adapters = AdapterSet(loader.load, loader.unload)
         limits = await self.change_adapters(self.setup.config.adapters)
@@ -50,7 +54,7 @@ class TextRunner(Runner):
         return ModelFacts(revision=revision, limits=limits, tokenizer=self._model.vocabulary.stored())
 
     async def run(self, work: Work) -> Json | None:
-        assert isinstance(work.input, TextInput)
+        assert isinstance(work.input, ModelInput)
         async with self._adapters.using(work.input.adapter, work) as adapter:
             result: Json | None = await self._kinds[work.kind](replace(self._model, adapter=adapter), work)
         return result
@@ -63,6 +67,7 @@ class TextRunner(Runner):
         return self._model.engine.check()
 
     async def sleep(self) -> bool:
+        await self._inspector.unload()
         return await self._model.engine.sleep()
 
     async def wake(self) -> None:
@@ -70,6 +75,7 @@ class TextRunner(Runner):
 
     async def close(self) -> None:
         await self._grammars.close()
+        await self._inspector.unload()
         await self._model.engine.close()
 
     @cached_property
@@ -83,6 +89,7 @@ class TextRunner(Runner):
         log = prepare(self.setup)
         # These import vLLM, which must wait for `prepare`.
         from stoker_workers.beam import job as beam
+        from stoker_workers.inspect.inspector import Inspector
         from stoker_workers.text import generation, processors
 
         # All that can be wrong without the engine comes before it, since it takes the longest.
@@ -108,11 +115,16 @@ class TextRunner(Runner):
         if template:
             template.in_parts = bool(limits.max_images)
         parsers.model_config = engine.config.model_config
-        self._model = TextModel(engine, vocabulary, limits, installed[0], watermark_key=config.watermark_key)
+        healer = Healer(vocabulary, engine.config.model_config.get_vocab_size())
+        self._model = TextModel(
+            engine, vocabulary, limits, installed[0], watermark_key=config.watermark_key, healer=healer
+        )
+        self._inspector = Inspector(self.setup, folder, vocabulary, limits)
         self._grammars = Grammars(vocabulary.tokenizer, engine.config.model_config.get_vocab_size())
         self._kinds: dict[str, Any] = {
             "generation": generation.Generator(self._grammars, parsers, plugins).run,
             "beam": beam.search,
+            "inspect": lambda model, work: self._inspector.inspect(work, model.adapter),
         }
         return revision
 
@@ -122,12 +134,12 @@ class TextRunner(Runner):
         from stoker_workers.text.decoding import ruled_out
 
         config, loaded = self.setup.config, engine.config.model_config
-        unsupported = ruled_out(bool(engine.config.speculative_config), has_rules)
+        unsupported = ruled_out(bool(engine.config.speculative_config), has_rules) | abilities.ruled_out(engine.config)
         if not parsers.tool_parser:
             cause = "Its config turns it off" if config.tool_parser == OFF else "Its chat template has no known format"
             unsupported["tools"] = f"This model has no tool_parser. {cause}."
         if not has_plugins:
-            unsupported["extra"] = "This model has no logits_processors, stopping_rules or output_parsers to read it."
+            unsupported["extra"] = NO_PLUGINS
         return ModelLimits(
             context_length=engine.context_length,
             vocab_size=loaded.get_vocab_size(),
@@ -140,7 +152,10 @@ class TextRunner(Runner):
             chat_template=vocabulary.template is not None,
             tool_parser=parsers.tool_parser,
             reasoning_parser=parsers.reasoning_parser,
+            encoder_decoder=False,
             unsupported=unsupported,
+            unsupported_kinds=None if config.inspect else {"inspect": NOT_ENABLED},
+            **abilities.draft_limits(engine.config),
         )
 
     async def _warm_up(self) -> None:

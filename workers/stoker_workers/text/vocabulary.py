@@ -13,6 +13,7 @@ from stoker_schemas.chat_template import ChatTemplate, compiled
 from stoker_schemas.codec import well_formed
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import refused_option
+from stoker_schemas.model_input import ModelInput
 from stoker_schemas.text import TextInput
 from stoker_workers.runner import Work
 from stoker_workers.text.checkpoint import load_tokenizer, setting
@@ -63,12 +64,12 @@ class BaseVocabulary:
             spell(token)
         return spell
 
-    async def prompt_ids(self, job_input: TextInput, work: Work) -> list[int]:
+    async def prompt_ids(self, job_input: ModelInput, work: Work) -> list[int]:
         if job_input.token_ids:
             ids = job_input.token_ids
         else:
             text = (
-                await _render(self.template, job_input, work)
+                await rendered(self.template, job_input, work)
                 if self.template and job_input.templated
                 else job_input.prompt or ""
             )
@@ -153,7 +154,7 @@ def repaired(texts: list[str], work: Work) -> list[str]:
     return mended
 
 
-async def _render(template: ChatTemplate, job: TextInput, work: Work) -> str:
+async def rendered(template: ChatTemplate, job: ModelInput, work: Work) -> str:
     if len(job.messages or []) <= _INLINE_MESSAGES:
         return template.render(job, work.warn)
     warnings: dict[str, str] = {}

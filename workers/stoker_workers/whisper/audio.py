@@ -9,7 +9,7 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from stoker_workers.whisper.containers import lacks_its_end, open_media, stated_seconds, unreadable
+from stoker_workers.whisper.containers import lacks_its_end, nameless, open_media, stated_seconds, unreadable
 
 RATE = 16_000
 Samples = NDArray[np.float32]
@@ -20,8 +20,10 @@ _MISSING_SECONDS = 1.0
 
 
 class Recording:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, track: int | None = None, channel: int | None = None) -> None:
+        """Both count from 1. The defaults are the main track, and all of its channels mixed."""
         self._path, self._size = path, path.stat().st_size
+        self._track, self._channel = track, channel
         self.seconds = 0.0
         """Decoded so far."""
         self.duration = 0.0
@@ -44,14 +46,13 @@ class Recording:
             yield np.concatenate(pieces)
 
     def _pieces(self) -> Iterator[Samples]:
-        # Opened by descriptor, the file has no name for FFmpeg to guess from or to resolve others against.
-        with self._path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
-            container, stream = open_media(file)
+        with nameless(self._path) as file:
+            container, stream = open_media(file, self._track)
             with container:
                 stated, count = stated_seconds(container, stream), 0
                 expected = stated or (container.duration or 0) / av.time_base
                 origin = (container.start_time or 0) / av.time_base
-                for piece in _mono(_with_gaps(self._frames(container, stream), origin)):
+                for piece in _mono(_with_gaps(self._frames(container, stream), origin), self._channel):
                     count += len(piece)
                     self.seconds = count / RATE
                     guess = expected or (self.seconds / self._share_read if self._share_read else 0)
@@ -93,7 +94,7 @@ def _with_gaps(frames: Iterable[av.AudioFrame], due: float) -> Iterator[av.Audio
         yield frame
 
 
-def _mono(frames: Iterable[av.AudioFrame | float]) -> Iterator[Samples]:
+def _mono(frames: Iterable[av.AudioFrame | float], channel: int | None) -> Iterator[Samples]:
     mixer: _Mixer | None = None
     for frame in frames:
         if mixer and (isinstance(frame, float) or mixer.shape != _shape(frame)):
@@ -103,7 +104,7 @@ def _mono(frames: Iterable[av.AudioFrame | float]) -> Iterator[Samples]:
             count = round(frame * RATE)
             yield from (np.zeros(min(RATE, count - at), np.float32) for at in range(0, count, RATE))
         else:
-            mixer = mixer or _Mixer(frame)
+            mixer = mixer or _Mixer(frame, channel)
             yield from mixer.mix(frame)
     if mixer:
         yield from mixer.mix(None)
@@ -116,7 +117,9 @@ def _shape(frame: av.AudioFrame) -> tuple[int, str, str]:
 class _Mixer:
     """Resamples frames of one shape and adds their channels up, turning over those that would cancel."""
 
-    def __init__(self, first: av.AudioFrame) -> None:
+    def __init__(self, first: av.AudioFrame, channel: int | None) -> None:
+        """With a `channel`, it takes only that."""
+        self._channel = channel
         self.shape = _shape(first)
         self._resampler = av.AudioResampler("flt", rate=RATE, frame_size=RATE)
         self._signs = np.ones(first.layout.nb_channels, np.float32)
@@ -124,6 +127,10 @@ class _Mixer:
     def mix(self, frame: av.AudioFrame | None) -> Iterator[Samples]:
         for second in self._resampler.resample(frame):
             channels = np.nan_to_num(second.to_ndarray().reshape(-1, len(self._signs))).clip(-4, 4)
+            if self._channel:
+                # A stream that changes its layout may lack it for a while.
+                yield channels[:, self._channel - 1 : self._channel].sum(1)
+                continue
             products = np.einsum("ti,tj->ij", channels, channels)
             energy = products.diagonal()
             loudest = energy.argmax()

@@ -14,7 +14,9 @@ async def search(side_model: SideModel, asked: Pass, width: int) -> Written:
     state = _Search(side_model, asked, width)
     while state.beams and len(state.ended) < width and len(state.beams[0].tokens) < asked.most:
         await side_model.run(state.step)
-        asked.on_step((state.beams or state.ended)[0].tokens[0])
+        best = (state.beams or state.ended)[0].tokens
+        asked.on_step(best[0])
+        asked.on_tokens(best)
     candidates = [*state.ended, *state.beams][: max(width, len(state.ended))]
     return max(candidates, key=lambda beam: _total(beam) / max(1, len(beam.tokens) - len(asked.rules.header)))
 

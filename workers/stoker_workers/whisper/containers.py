@@ -1,7 +1,10 @@
 """Opens a recording by its content, and tells whether all of it is there."""
 
+import contextlib
 import re
 import struct
+from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 import av
@@ -22,11 +25,19 @@ _STATE_THEIR_LENGTH = {"aiff", "asf", "avi", "caf", "flac", "matroska", "mov", "
 _OGG_PAGE_BYTES = 2**16
 
 
+@contextlib.contextmanager
+def nameless(path: Path) -> Iterator[BinaryIO]:
+    """Opened by descriptor, the file has no name for FFmpeg to guess from or to resolve others against."""
+    with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
+        yield file
+
+
 def unreadable(reason: str) -> Failure:
     return refused_option("file_id", reason, Code.UNREADABLE_FILE)
 
 
-def open_media(file: BinaryIO) -> tuple[InputContainer, av.AudioStream]:
+def open_media(file: BinaryIO, track: int | None = None) -> tuple[InputContainer, av.AudioStream]:
+    """Audio tracks count from 1. The default is the main one."""
     head = file.read(4096)
     file.seek(0)
     if not head:
@@ -40,7 +51,11 @@ def open_media(file: BinaryIO) -> tuple[InputContainer, av.AudioStream]:
         if head[4:8] == b"ftyp":
             raise unreadable("The MP4 file has no readable index. It was probably cut off before its end.") from None
         raise unreadable("The file is not audio or video in a known format.") from None
-    stream = container.streams.best("audio") or next(iter(container.streams.audio), None)
+    tracks = container.streams.audio
+    if track and tracks and track > len(tracks):
+        container.close()
+        raise refused_option("track", f"The file's last audio track is {len(tracks)} (got {track}).")
+    stream = tracks[track - 1] if track and tracks else container.streams.best("audio") or next(iter(tracks), None)
     if not isinstance(stream, av.AudioStream) or not stream.codec_context:
         container.close()
         raise unreadable("The file's audio is in an unknown codec." if stream else "The file has no audio track.")

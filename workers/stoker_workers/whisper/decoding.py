@@ -42,6 +42,7 @@ class Decoder:
                     # The engine reports what the rules returned, divided by the temperature.
                     written.scores.append(scores[token].logprob * (temperature or 1))
                 asked.on_step(written.tokens[0])
+                asked.on_tokens(written.tokens)
         return written
 
     def _input(self, name: str, asked: Pass) -> dict[str, Any]:

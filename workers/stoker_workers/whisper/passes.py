@@ -17,6 +17,8 @@ class Pass(NamedTuple):
     """Tokens to write at most, the header included."""
     on_step: Callable[[int], None]
     """Called after every step with the first token, which names the language."""
+    on_tokens: Callable[[list[int]], None] = lambda _tokens: None
+    """The same with all of them so far."""
 
 
 class Written(NamedTuple):

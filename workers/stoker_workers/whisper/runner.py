@@ -37,7 +37,7 @@ class WhisperRunner(Runner):
         await self._engine.wake()
 
     async def close(self) -> None:
-        await asyncio.gather(self._engine.close(), asyncio.to_thread(self._model.side_model.close))
+        await asyncio.gather(self._engine.close(), self._model.side_model.unload())
 
     @cached_property
     def _weights(self) -> weights.Weights:

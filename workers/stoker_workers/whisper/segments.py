@@ -1,9 +1,9 @@
 """Turns a window's tokens into timed words and segments, which may still be trimmed at a seam."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from stoker_schemas.transcripts import UNSPACED
 from stoker_workers.whisper.windows import Window
 
 TICK = 0.02
@@ -11,8 +11,6 @@ TICK = 0.02
 
 Decode = Callable[[Sequence[int]], str]
 
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 # A UTF-8 character has at most four bytes, and a token may hold the end of one and the start of the next.
 _LONGEST_PIECE = 8
 
@@ -34,6 +32,7 @@ class TimedSegment:
     end: float
     words: list[Word]
     scores: dict[str, float]
+    language: str | None = None
 
 
 @dataclass
@@ -73,7 +72,7 @@ def split_words(tokens: Sequence[int], decode: Decode) -> list[Word]:
     words: list[Word] = []
     for piece in _whole_characters(tokens, decode):
         parted = piece.text[:1].isspace() or (
-            piece.text[:1].isalnum() and words and _UNSPACED.search(words[-1].text[-1:] + piece.text[:1])
+            piece.text[:1].isalnum() and words and UNSPACED.search(words[-1].text[-1:] + piece.text[:1])
         )
         _add(words, piece, bool(parted))
     joined: list[Word] = []

@@ -1,118 +1,111 @@
-"""One `whisper` job: reads windows ahead, hears several at once, and reports them in order."""
+"""One `whisper` job: hears its channels side by side, and reports their segments in the order of their starts."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncGenerator
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+import math
+from pathlib import Path
 
+from stoker_schemas.codec import Json
+from stoker_schemas.errors import refused_option
 from stoker_schemas.whisper import WhisperInput
 from stoker_workers.runner import Work
 from stoker_workers.whisper.audio import Recording
+from stoker_workers.whisper.channel import Channel
 from stoker_workers.whisper.model import WhisperModel
-from stoker_workers.whisper.segments import TimedSegment
+from stoker_workers.whisper.tracks import choose_track
 from stoker_workers.whisper.transcript import Transcript
-from stoker_workers.whisper.window_decoder import WindowDecoder
-from stoker_workers.whisper.windows import BLOCK, Span, Window, cut
 
-# A lone "Hello?" says little about the language, so it is detected on the fullest of the first few windows.
-_TELLING_SECONDS, _CANDIDATES = 8, 4
-# In windows, silent ones too: about ten minutes.
-_LONGEST_WAIT = 20
-# How many times its share a job may read ahead of a slow window. Finished windows hold only their text.
-_LOOK_AHEAD = 4
-
-
-class _Started(NamedTuple):
-    hearing: asyncio.Task[list[TimedSegment]]
-    next_frame: int
-    seam: Span
+_MOST_CHANNELS = 16
 
 
 async def transcribe(model: WhisperModel, work: Work) -> None:
     job_input = work.input
     assert isinstance(job_input, WhisperInput)
     job_input.check(model.vocabulary.limits)
-    model.jobs += 1
-    try:
-        async with work.file(job_input.file_id) as path:
-            await _Transcription(model, work, job_input, Recording(path)).run()
-    finally:
-        model.jobs -= 1
+    async with work.file(job_input.file_id) as path:
+        track, count, warnings = await asyncio.to_thread(choose_track, path, job_input.track)
+        for code, message in warnings.items():
+            work.warn(code, message)
+        if job_input.channels == "split" and count > _MOST_CHANNELS:
+            raise refused_option("channels", f"Up to {_MOST_CHANNELS} can be split, and the recording has {count}.")
+        numbers: list[int | None] = list(range(1, max(1, count) + 1)) if job_input.channels == "split" else [None]
+        model.jobs += len(numbers)
+        try:
+            await _Transcription(model, work, job_input).run(path, track, numbers)
+        finally:
+            model.jobs -= len(numbers)
 
 
 class _Transcription:
-    def __init__(self, model: WhisperModel, work: Work, job_input: WhisperInput, recording: Recording) -> None:
-        self._model, self._work, self._input, self._recording = model, work, job_input, recording
-        language = job_input.language and model.vocabulary.limits.language_code(job_input.language)
-        self._window_decoder = WindowDecoder(model, work, job_input, language or (work.result or {}).get("language"))
-        self._transcript = Transcript(work, job_input)
+    def __init__(self, model: WhisperModel, work: Work, job_input: WhisperInput) -> None:
+        self._model, self._work, self._input = model, work, job_input
+        self._has_text = bool((work.result or {}).get("text"))
+        self._partial = ""
         self._tasks = asyncio.TaskGroup()
-        self._in_flight: set[asyncio.Task[list[TimedSegment]]] = set()
-        self._in_order: asyncio.Queue[_Started | None] = asyncio.Queue(_LOOK_AHEAD * model.max_windows)
 
-    async def run(self) -> None:
+    async def run(self, path: Path, track: int, numbers: list[int | None]) -> None:
+        self._channels = channels = [self._channel(Recording(path, track, number), number) for number in numbers]
         try:
             async with self._tasks:
-                self._tasks.create_task(self._read())
-                while started := await self._in_order.get():
-                    drafts, duration = await started.hearing, self._recording.duration
-                    self._transcript.add(
-                        drafts, started.next_frame, started.seam, self._window_decoder.language, duration
-                    )
+                for channel in channels:
+                    self._tasks.create_task(channel.read())
+                # The one that is furthest behind, so that few segments wait for another channel's.
+                while hearing := [channel for channel in channels if not channel.is_over]:
+                    await min(hearing, key=lambda channel: channel.transcript.settled).take_window()
+                    self._report()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
-            for code, message in list(self._recording.warnings.items()):
+            for code, message in list(channels[0].recording.warnings.items()):
                 self._work.warn(code, message)
-        self._transcript.finish(
-            self._window_decoder.language or self._window_decoder.guessed_language, self._recording.duration
+
+    def _channel(self, recording: Recording, number: int | None) -> Channel:
+        job_input, earlier, checkpoint = self._input, self._work.result or {}, self._work.checkpoint or {}
+        language = earlier.get("language")
+        if number:
+            checkpoint = checkpoint["channels"][number - 1] if checkpoint else {}
+            language = checkpoint.get("language")
+        if job_input.named_language:
+            language = self._model.vocabulary.limits.language_code(job_input.named_language)
+        time = earlier["segments"][-1]["end"] if earlier.get("segments") else 0.0
+        transcript = Transcript(checkpoint, time, number, job_input.word_timestamps)
+        return Channel(
+            self._model, self._work, recording, transcript, language=language, tasks=self._tasks, on_partial=self._show
         )
 
-    async def _read(self) -> None:
-        waiting: list[Window] = []
-        async with contextlib.aclosing(self._windows()) as windows:
-            async for window in windows:
-                waiting.append(window)
-                candidates = sum(len(each.samples) > 0 for each in waiting)
-                enough = window.spoken() >= _TELLING_SECONDS or len(waiting) == _LONGEST_WAIT
-                if self._window_decoder.language or enough or candidates in (0, _CANDIDATES):
-                    await self._start_all(waiting)
-                    waiting = []
-        if waiting:
-            await self._start_all(waiting)
-        await self._in_order.put(None)
+    def _show(self, tokens: list[int]) -> None:
+        if self._input.partials:
+            text = self._model.vocabulary.text(tokens).rstrip("\ufffd").strip()
+            if text != self._partial:
+                self._partial = text
+                self._work.report({"partial": text})
 
-    async def _start_all(self, windows: list[Window]) -> None:
-        fullest = max(windows, key=Window.spoken)
-        first = await self._start(fullest)
-        if fullest.speech and not self._window_decoder.language:
-            known = self._tasks.create_task(self._window_decoder.language_known.wait())
-            await asyncio.wait([known, first.hearing], return_when=asyncio.FIRST_COMPLETED)
-            known.cancel()
-        for window in windows:
-            await self._in_order.put(first if window is fullest else await self._start(window))
+    def _report(self) -> None:
+        channels, ready = self._channels, self._take_ready()
+        duration = round(max(channel.recording.duration for channel in channels), 3)
+        done = min(round(min(channel.transcript.done for channel in channels), 3), duration)
+        language = next(filter(None, (channel.language for channel in channels)), None)
+        text = "".join(entry["text"] for entry in ready)
+        update: Json = {
+            "progress": {"done": done, "total": duration, "unit": "seconds"},
+            "result": {"language": language, "duration": duration, "seed": self._input.seed},
+            "text": text if self._has_text else text.lstrip(),
+            "segments": [entry["segment"] for entry in ready],
+        }
+        if self._input.word_timestamps:
+            update["words"] = [word for entry in ready for word in entry["words"]]
+        if self._input.partials:
+            update["partial"] = self._partial = ""
+        self._has_text |= bool(ready)
+        states = [channel.transcript.checkpoint() | {"language": channel.language} for channel in channels]
+        self._work.report(update, {"channels": states} if self._input.channels == "split" else states[0])
 
-    async def _start(self, window: Window) -> _Started:
-        while len(self._in_flight) >= self._model.share:
-            await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
-        hearing = self._tasks.create_task(self._window_decoder.decode(window))
-        self._in_flight.add(hearing)
-        hearing.add_done_callback(self._in_flight.discard)
-        return _Started(hearing, window.next_frame, (window.next_start, window.end))
-
-    async def _windows(self) -> AsyncGenerator[Window]:
-        # A resumed job decodes from the start again: seeking is not exact in every format, and this is.
-        resumed_at = self._transcript.next_frame
-        blocks = self._recording.blocks(BLOCK)
-        windows = cut(blocks, self._model.detector, self._input.vad, resumed_at)
-        thread = ThreadPoolExecutor(1, "whisper-reader")
-        try:
-            while window := await asyncio.wrap_future(thread.submit(next, windows, None)):
-                self._work.alive()
-                if window.next_frame > resumed_at:
-                    yield window
-        finally:
-            # On the same thread, so that it waits for a read that a cancel has left running.
-            thread.submit(blocks.close)
-            thread.shutdown(wait=False)
+    def _take_ready(self) -> list[Json]:
+        """A segment waits while another channel may still have an earlier one."""
+        hearing = [channel.transcript.settled for channel in self._channels if not channel.is_over]
+        until = min(hearing) if hearing and len(self._channels) > 1 else math.inf
+        ready: list[Json] = []
+        for channel in self._channels:
+            waiting = channel.transcript.ready
+            while waiting and waiting[0]["segment"]["start"] <= until:
+                ready.append(waiting.pop(0))
+        return sorted(ready, key=lambda entry: entry["segment"]["start"])

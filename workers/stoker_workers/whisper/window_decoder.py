@@ -3,6 +3,7 @@
 import asyncio
 import math
 import zlib
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.whisper import WhisperInput
 from stoker_workers.runner import Work
 from stoker_workers.whisper import alignment, beams, seams
+from stoker_workers.whisper.languages import by_language
 from stoker_workers.whisper.model import WhisperModel
 from stoker_workers.whisper.passes import Pass, Written
 from stoker_workers.whisper.segments import Phrase, TimedSegment, draft, phrases, set_times
@@ -25,6 +27,14 @@ _RUN_UP = 2.0
 _MOST_PASSES = 6
 # This many seconds of speech with no text call for a warning.
 _MISSED = 5.0
+TELLING_SECONDS = 8
+"""Of speech. A lone "Hello?" says little about the language."""
+
+OnTokens = Callable[[list[int]], None]
+
+
+class _AnotherLanguage(Exception):
+    pass
 
 
 class DecodedWindow(NamedTuple):
@@ -54,15 +64,32 @@ class WindowDecoder:
         self._most = job_input.max_new_tokens or min(room, context // 2 if job_input.return_timestamps else room)
         # With one window each on the side model, jobs take turns there.
         self._side_model_turn = asyncio.Lock()
+        self._heard_another_language = False
 
-    async def decode(self, window: Window) -> list[TimedSegment]:
+    async def decode(self, window: Window, on_tokens: OnTokens = lambda _tokens: None) -> list[TimedSegment]:
+        """`on_tokens` is told the window's tokens so far, again and again."""
+        parts: Sequence[tuple[Window, str | None]] = [(window, None)]
+        if self._input.multilingual and window.speech:
+            parts = await by_language(window, self._detect)
+        drafts: list[TimedSegment] = []
+        for part, language in parts:
+            if language:
+                self._note_language(language)
+            drafts += await self._decode_part(part, language, _following(drafts, on_tokens))
+        if not drafts and window.spoken() > _MISSED:
+            self._work.warn(
+                "speech_skipped", f"The model wrote nothing for what may be speech near {window.start:.0f} s."
+            )
+        return drafts
+
+    async def _decode_part(self, window: Window, language: str | None, on_tokens: OnTokens) -> list[TimedSegment]:
         drafts: list[TimedSegment] = []
         part: Window | None = window
         for passes_left in reversed(range(_MOST_PASSES)):
             if part is None or not len(part.samples):
                 break
             features = await asyncio.to_thread(self._model.features, part.samples)
-            heard = await self._with_fallback(features, part)
+            heard = await self._with_fallback(features, part, language, _following(drafts, on_tokens))
             found = [] if _is_silence(heard, part) else phrases(heard.tokens, self._vocabulary.first_timestamp, part)
             rest = self._unheard(heard, found, part) if passes_left else None
             if rest:
@@ -72,38 +99,74 @@ class WindowDecoder:
             new = await self._drafts(found, heard, features, part)
             drafts, part = seams.join(drafts, new, part.start, part.end), rest
             self.guessed_language = self.guessed_language or (heard.language if new else None)
-        if not drafts and window.spoken() > _MISSED:
-            self._work.warn(
-                "speech_skipped", f"The model wrote nothing for what may be speech near {window.start:.0f} s."
-            )
         return drafts
 
-    async def _with_fallback(self, features: torch.Tensor, window: Window) -> DecodedWindow:
+    async def _with_fallback(
+        self, features: torch.Tensor, window: Window, language: str | None, on_tokens: OnTokens
+    ) -> DecodedWindow:
+        """With no `language`, it is the job's, or else the model's choice."""
+
         def on_step(first_token: int) -> None:
             self._work.alive()
-            if window.speech and not self.language:
-                self.language = self._vocabulary.language_of(first_token)
-                self.language_known.set()
+            if window.speech:
+                self._note_language(self._vocabulary.language_of(first_token))
 
         if len(self._prompt) > 1 and window.speech and not self.language:
-            # Hints would pull the choice towards their own language.
-            rules = self._vocabulary.rules(self._input, None)
-            await self._model.decoder.decode(Pass(features, self._prompt[-1:], rules, 1, on_step), 0, 0)
+            self._note_language(await self._language_in(features))
         tries = []
         for rung, temperature in enumerate(self._input.temperatures):
-            rules = self._vocabulary.rules(self._input, self.language)
-            asked = Pass(features, self._prompt, rules, self._header_length + self._most, on_step)
-            if temperature == 0 and self._input.num_beams > 1:
-                async with self._side_model_turn:
-                    written = await beams.search(self._model.side_model, asked, self._input.num_beams)
-            else:
-                # By the window's place in the file, so that a resumed job draws the same.
-                seed = hash((self._input.seed or 0, round(window.start * 1000), rung))
-                written = await self._model.decoder.decode(asked, temperature, seed)
-            tries.append(heard := self._judge(written, temperature))
+            rules = self._vocabulary.rules(self._input, language or self.language)
+            asked = Pass(features, self._prompt, rules, self._header_length + self._most, on_step, on_tokens)
+            # By the window's place in the file, so that a resumed job draws the same.
+            seed = hash((self._input.seed or 0, round(window.start * 1000), rung))
+            listens = not (language or rung) and self._may_hear_another_language(window)
+            written = await self._if_same_language(asked, temperature, seed, window) if listens else None
+            tries.append(heard := self._judge(written or await self._write(asked, temperature, seed), temperature))
             if _is_silence(heard, window) or _rank(heard) >= (True, _UNLIKELY):
                 return heard
         return max(tries, key=_rank)
+
+    async def _write(self, asked: Pass, temperature: float, seed: int) -> Written:
+        if temperature == 0 and self._input.num_beams > 1:
+            async with self._side_model_turn:
+                return await beams.search(self._model.side_model, asked, self._input.num_beams)
+        return await self._model.decoder.decode(asked, temperature, seed)
+
+    def _may_hear_another_language(self, window: Window) -> bool:
+        is_open = self.language and self._vocabulary.languages and not self._heard_another_language
+        return bool(is_open and window.spoken() >= TELLING_SECONDS)
+
+    async def _if_same_language(self, asked: Pass, temperature: float, seed: int, window: Window) -> Written | None:
+        """Leaves the language to the model, which costs nothing while it chooses the job's. Otherwise it stops."""
+
+        def on_step(first_token: int) -> None:
+            if (heard := self._vocabulary.language_of(first_token)) != self.language:
+                raise _AnotherLanguage(heard)
+            asked.on_step(first_token)
+
+        try:
+            rules = self._vocabulary.rules(self._input, None)
+            return await self._write(asked._replace(rules=rules, on_step=on_step), temperature, seed)
+        except _AnotherLanguage as heard:
+            self._heard_another_language = True
+            found = f"From about {window.start:.0f} s the speech seems to be {str(heard)!r}"
+            self._work.warn(
+                "language_changed", f"{found}, and was taken for {self.language!r}. Set multilingual to follow it."
+            )
+            return None
+
+    async def _detect(self, window: Window) -> str:
+        return await self._language_in(await asyncio.to_thread(self._model.features, window.samples))
+
+    async def _language_in(self, features: torch.Tensor) -> str:
+        # Without the hints, which would pull the choice towards their own language.
+        rules = self._vocabulary.rules(self._input, None)
+        asked = Pass(features, self._prompt[-1:], rules, 1, lambda _token: self._work.alive())
+        return self._vocabulary.language_of((await self._model.decoder.decode(asked, 0, 0)).tokens[0])
+
+    def _note_language(self, language: str) -> None:
+        self.language = self.language or language
+        self.language_known.set()
 
     def _judge(self, written: Written, temperature: float) -> DecodedWindow:
         tokens, scores = written.tokens[self._header_length :], written.scores[max(1, self._header_length) :]
@@ -139,6 +202,8 @@ class WindowDecoder:
         is_text = str.strip if window.speech else lambda text: any(map(str.isalnum, text))
         found = [phrase for phrase in found if is_text(vocabulary.text(phrase.tokens))]
         drafts = [draft(phrase, vocabulary.text, window, heard.scores) for phrase in found]
+        for each in drafts if self._input.multilingual else ():
+            each.language = heard.language
         if drafts and self._input.word_timestamps:
             header = vocabulary.header(heard.language, self._input.task, timestamps=False)
             opening = [vocabulary.start, *(token for (token,) in header)]
@@ -150,6 +215,11 @@ class WindowDecoder:
                 )
             set_times(drafts, times, chances, vocabulary.text, window)
         return drafts
+
+
+def _following(drafts: list[TimedSegment], on_tokens: OnTokens) -> OnTokens:
+    earlier = [token for each in drafts for word in each.words for token in word.tokens]
+    return lambda tokens: on_tokens(earlier + tokens)
 
 
 def _rank(heard: DecodedWindow) -> tuple[bool, float]:

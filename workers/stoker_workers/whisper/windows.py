@@ -57,6 +57,10 @@ class Window:
         time = max(time, speech[0][0] - _MARGIN * FRAME / RATE) if speech else time
         return replace(self, start=time, samples=self.samples[round((time - self.start) * RATE) :], speech=speech)
 
+    def until(self, time: float) -> "Window":
+        speech = [(begin, min(stop, time)) for begin, stop in self.speech if begin < time]
+        return replace(self, samples=self.samples[: round((time - self.start) * RATE)], speech=speech)
+
     def tighten(self, start: float, end: float) -> Span:
         """Takes the silence off both ends of a span, with any sliver of a neighbour's speech beyond it."""
         parts = [(max(start, a), min(end, b), b - a) for a, b in self.speech if a < end and b > start]

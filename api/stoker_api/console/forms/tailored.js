@@ -35,6 +35,9 @@ const FORMS = {
     row(field("Language", line("language", "detect")), field("Names and terms to expect", line("hotwords", ""))),
     check("Time each word", { name: "word_timestamps", checked: true }),
     check("Translate into English", { name: "task", value: '"translate"' }),
+    check("Follow changes of language", { name: "multilingual" }),
+    check("Hear each channel alone", { name: "channels", value: '"split"' }),
+    check("Show words as they are heard", { name: "partials", checked: true }),
   ],
   image: () => [
     field("Prompt", area("prompt", "A lighthouse at dusk, oil on canvas")),
@@ -52,11 +55,28 @@ const FORMS = {
   embed: () => [
     field("Texts", area("texts", "The keeper lit the lamp.\nA light warns the ships."), "One on each line."),
   ],
+  speech: () => [
+    field("Text", area("text", "The keeper lit the lamp. Ships passed all night.")),
+    row(field("Voice", line("voice", "model's first")), field("Speed", number("speed", "1", "any"))),
+  ],
+  rerank: () => [
+    field("Query", Object.assign(line("query", "What warns ships at night?"), { required: true })),
+    field("Documents", area("documents", "Bread needs an hour.\nA lighthouse marks the rocks."), "One on each line."),
+  ],
+  inspect: () => [
+    field("Text", area("prompt", "The capital of France is")),
+    check("Send as a chat message", { name: "apply_chat_template" }),
+    check("Show the attention", { name: "attention", checked: true }),
+    check("Show each layer's guesses", { name: "lens", checked: true }),
+  ],
 };
+
+const linesOf = (text) => text.split("\n").filter((line) => line.trim());
 
 // Options that are not just what their control holds.
 const FINISHES = {
-  embed: (input) => ({ texts: input.texts.split("\n").filter((text) => text.trim()) }),
+  embed: (input) => ({ texts: linesOf(input.texts) }),
+  rerank: (input) => ({ documents: linesOf(input.documents) }),
   beam: (input, extras) => ({ num_return_sequences: extras.num_beams ?? input.num_beams ?? 4 }),
 };
 

@@ -7,13 +7,25 @@ import { beamView } from "../views/beam.js";
 import { embedView } from "../views/embed.js";
 import { fieldsView } from "../views/fields.js";
 import { imageView } from "../views/image.js";
+import { inspectView } from "../views/inspect.js";
+import { rerankView } from "../views/rerank.js";
+import { speechView } from "../views/speech.js";
 import { textView } from "../views/text.js";
 import { timeline } from "../views/timeline.js";
 import { whisperView } from "../views/whisper.js";
 import * as words from "../words.js";
 
 // Each takes the job and a box for errors, and returns its element and a function that brings it up to date.
-const VIEWS = { generation: textView, beam: beamView, whisper: whisperView, image: imageView, embed: embedView };
+const VIEWS = {
+  generation: textView,
+  beam: beamView,
+  inspect: inspectView,
+  whisper: whisperView,
+  speech: speechView,
+  image: imageView,
+  embed: embedView,
+  rerank: rerankView,
+};
 
 export function jobPage(signal, id) {
   const path = `jobs/${encodeURIComponent(id)}`;

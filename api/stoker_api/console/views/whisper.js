@@ -40,6 +40,8 @@ export function whisperView(job, problem) {
     }
     const text = h("span.text", { dir: "auto" }, parts.length ? parts : segment.text);
     if (!parts.length) timed.push([segment.start, segment.end, text]);
+    const marks = [segment.channel && `Channel ${segment.channel}`, segment.language].filter(Boolean);
+    if (marks.length) text.prepend(h("small", {}, `${marks.join(", ")}: `));
     const label = `Go to ${clock(segment.start)}`;
     return h(
       "p",
@@ -59,13 +61,7 @@ export function whisperView(job, problem) {
       lines.append(line(segment, words ?? []));
       shown.push(segment.text);
     }
-    note.textContent = segments.length
-      ? ""
-      : job.status === "succeeded"
-        ? "No speech was found."
-        : ended(job)
-          ? "Nothing was transcribed."
-          : "No words yet.";
+    note.textContent = (!ended(job) && job.result?.partial) || (segments.length ? "" : whyEmpty(job));
     const ready = ended(job) && segments.length > 0;
     redraw(
       downloads,
@@ -77,6 +73,11 @@ export function whisperView(job, problem) {
   }
 
   return [[name, audio, lines, note, downloads], update];
+}
+
+function whyEmpty(job) {
+  if (job.status === "succeeded") return "No speech was found.";
+  return ended(job) ? "Nothing was transcribed." : "No words yet.";
 }
 
 async function download(job, format) {

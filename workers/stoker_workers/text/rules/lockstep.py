@@ -1,6 +1,6 @@
 """Tells the rules what they need to know on the host, so that no step has to read it from the device.
 
-A watermark needs a request's last token, and an operator's processor its exact length. Model runner V2 keeps the first
+A watermark needs a request's last token, and healing or a processor its exact length. Model runner V2 keeps the first
 on the device, and under speculation the second too. Such a request runs in lockstep: it takes no drafts, and sits
 out any step that is scheduled before its last token has come back. Other requests go on at full speed.
 """
@@ -22,7 +22,7 @@ tails: dict[str, Tail] = {}
 
 
 def needs_lockstep(rules: Rules, speculates: bool) -> bool:
-    return bool(rules.watermark_key or (rules.processors and speculates))
+    return bool(rules.watermark_key or ((rules.processors or rules.healed) and speculates))
 
 
 def _publish(latest: dict[str, Tail]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stoker_workers.text.rules import cuts, mirostat, tokens, watermark
+from stoker_workers.text.rules import cuts, guidance, mirostat, tokens, watermark
 from stoker_workers.text.rules.chunks import Chunk
 from stoker_workers.text.rules.rows import Row
 
@@ -78,7 +78,7 @@ def _suppresses(row: Row) -> bool:
 def _may_be_stuck(row: Row) -> bool:
     rules = row.rules
     return _suppresses(row) or any(
-        (rules.no_repeat_ngram_size, rules.bad_sequences, rules.processors, rules.temperature)
+        (rules.no_repeat_ngram_size, rules.bad_sequences, rules.processors, rules.temperature, rules.healed)
     )
 
 
@@ -87,6 +87,8 @@ def _is_cut(row: Row) -> bool:
 
 
 _ORDER = [
+    _Rule(lambda row: row.rules.is_negative, guidance.keep_negative),
+    _Rule(lambda row: row.rules.negative_prompt, guidance.guide, bytes_per_logit=16),
     _Rule(_penalizes_repeats, tokens.penalize_repeats, tokens_read=tokens.repeat_window),
     _Rule(_penalizes_counts, tokens.penalize_counts, tokens_read=lambda row: row.written),
     _Rule(lambda row: row.rules.no_repeat_ngram_size, tokens.block_ngrams, tokens_read=lambda row: row.length),
@@ -94,6 +96,7 @@ _ORDER = [
     _Rule(_suppresses, tokens.suppress, tokens_read=lambda row: len(row.rules.suppressed)),
     _Rule(lambda row: row.rules.watermark_key, watermark.mark),
     _Rule(lambda row: row.rules.processors, _run_operators, tokens_read=lambda row: row.length),
+    _Rule(lambda row: row.written < len(row.rules.healed), tokens.heal, bytes_per_logit=32),
     _Rule(lambda row: row.rules.forced_bos_token_id is not None and row.may_be_at(0), tokens.force_first),
     _Rule(lambda row: row.rules.forced_eos_token_id and row.may_be_at(row.rules.most - 1), tokens.force_last),
     _Rule(_may_be_stuck, tokens.leave_a_way_out),

@@ -56,6 +56,16 @@ class Rules:
     forced_bos_token_id: int | None = None
     forced_eos_token_id: list[int] = field(default_factory=list)
 
+    healed: list[int] = field(default_factory=list)
+    heal_choices: list[list[int]] = field(default_factory=list)
+
+    guidance_scale: float = 1.0
+    negative_prompt: list[int] = field(default_factory=list)
+    guidance_slot: int = 0
+    """Where the scores after the negative prompt are kept. The scheduler sets it."""
+    is_negative: bool = False
+    """The request only scores the negative prompt of another."""
+
     watermark_key: int = 0
     processors: list[str] = field(default_factory=list)
     extra: str = "{}"

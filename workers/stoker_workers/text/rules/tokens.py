@@ -86,6 +86,16 @@ def suppress(scores: Tensor, chunk: Chunk) -> Tensor:
     return _ban(scores, tokens, begins | (torch.arange(tokens.shape[1], device=chunk.device) < chunk.column(always)))
 
 
+def heal(scores: Tensor, chunk: Chunk) -> Tensor:
+    """Holds a row to its choices for as long as it has written only the prompt's own tokens again."""
+    expected = chunk.padded([row.rules.healed[: row.written][::-1] for row in chunk.rows])
+    is_same = (chunk.recent(expected.shape[1]).flip(1) == expected) | (expected == NO_TOKEN)
+    choices = chunk.padded([row.rules.heal_choices[row.written] for row in chunk.rows])
+    choices = torch.where(choices == NO_TOKEN, choices[:, :1], choices)
+    kept = scores.gather(1, choices)
+    return scores.masked_fill_(is_same.all(1, keepdim=True), NEVER).scatter_(1, choices, kept)
+
+
 def force_first(scores: Tensor, chunk: Chunk) -> Tensor:
     return _force(scores, chunk, chunk.setting("forced_bos_token_id"), chunk.written == 0)
 

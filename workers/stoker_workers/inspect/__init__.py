@@ -1,0 +1,1 @@
+"""Runs `inspect` jobs, on transformers, since vLLM keeps neither attention nor hidden states."""
