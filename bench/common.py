@@ -1,9 +1,11 @@
 """A deployment to measure, and a client that costs little of the machine."""
 
+import asyncio
 import contextlib
 import json
 import os
 import tempfile
+import time
 from pathlib import Path
 from statistics import mean, stdev
 
@@ -70,3 +72,24 @@ def paired(ours, theirs):
 
 def verdict(name, figure, target, met):
     print(f"{name}: {figure} (target: {target}) {'met' if met else 'MISSED'}", flush=True)
+
+
+async def run_job(http, kind, given):
+    """Submits it, and waits for it to succeed."""
+    async with http.post("/v1/jobs", json={"kind": kind, "input": given}, headers={"Prefer": "wait=50"}) as answer:
+        job = await answer.json()
+    assert job.get("status") == "succeeded", job
+    return job
+
+
+async def take_turns(sides, rounds):
+    """Each side's seconds in each round, after one to warm up, and its last answer. A side takes the round's number."""
+    seconds, answers = {name: [] for name in sides}, {}
+    for number in range(rounds + 1):
+        for name in list(sides)[:: 1 if number % 2 else -1]:
+            await asyncio.sleep(0.2)
+            began = time.perf_counter()
+            answers[name] = await sides[name](number)
+            if number:
+                seconds[name].append(time.perf_counter() - began)
+    return seconds, answers

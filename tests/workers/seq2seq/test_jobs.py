@@ -77,7 +77,7 @@ def test_greedy_and_beam_jobs_that_join_a_running_batch_equal_transformers(clien
         client.submit(kind, given | {"prompt": text}, model=model)
         for (kind, given), text in zip(cases, prompts, strict=True)
     ]
-    jobs = [finished(client, job) for job in jobs]
+    jobs = [check_stream(list(client.stream(job))) for job in jobs]
     client.cancel(ahead)
     for (kind, given), prompt, job in zip(cases, prompts, jobs, strict=True):
         expected, scores = generate(model, prompt, **given)
@@ -98,7 +98,7 @@ def test_a_decoder_prompt_begins_the_output(client, generate):
     given, tokenizer = {"prompt": GERMAN + "The house is wonderful.", "max_new_tokens": 12}, generate.tokenizer("t5")
     start = [0, *tokenizer("Dieses", add_special_tokens=False).input_ids]
     for kind, options in [("generation", {}), ("beam", {"num_beams": 2})]:
-        job = finished(client, client.submit(kind, given | options | {"decoder_prompt": "Dieses"}))
+        job = client.run(kind, given | options | {"decoder_prompt": "Dieses"})
         assert written(job) == generate("t5", **given, start=start, **options)[0]
         assert job.text == " Haus ist wunderbar."
 

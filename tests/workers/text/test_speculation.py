@@ -40,6 +40,9 @@ def test_accepted_guesses_change_nothing(tiny, client):
     assert [token.id for token in output.tokens] == output.token_ids
     assert until(lambda: client.workers()[0].engine.get("accepted_draft_tokens"))
 
+    # Each guess is weighed with the job's own temperature and cuts.
+    assert client.run("generation", given | {"top_k": 1, "temperature": 0.7}).text == output.text
+
     stop = "".join(token.text for token in output.tokens[40:43])
     assert finished(client, client.submit("generation", given | {"stop": stop})).text == output.text.partition(stop)[0]
 

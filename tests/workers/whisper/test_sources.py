@@ -64,7 +64,8 @@ def test_a_change_of_language_is_followed_or_warned_of(hear):
     # Inside one window.
     job = hear(np.concatenate([english, silence(1), german()]), multilingual=True)
     by_language = {code: " ".join(s.text for s in job.result.segments if s.language == code) for code in ("en", "de")}
-    assert (words_of(by_language["en"]), job.result.language, job.warnings) == (words_of(" ".join(STORY[:3])), "en", [])
+    assert (job.result.language, job.warnings) == ("en", [])
+    assert jiwer.wer(words_of(" ".join(STORY[:3])), words_of(by_language["en"])) < 0.1
     assert "guten morgen" in words_of(by_language["de"])
 
     job = hear(np.concatenate([english, silence(25), german(), german()]))

@@ -37,3 +37,11 @@ def ranks(logprobs: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
     """The rank of each row's chosen score. Uncompiled, vLLM's count costs more than finding the likeliest tokens."""
     rows = zip(logprobs.float().numpy(), chosen.float().numpy(), strict=True)
     return torch.tensor([np.count_nonzero(row >= score) for row, score in rows], dtype=torch.int64)
+
+
+def for_each_draft(
+    values: torch.Tensor, ends: torch.Tensor, count: int, replace_from: int = 0, replace_to: int = 0
+) -> torch.Tensor:
+    """Repeats each request's setting. vLLM's own kernel writes only int64, and leaves any other type as it found it."""
+    values = values.masked_fill(values == replace_from, replace_to)
+    return values.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)).long(), output_size=count)

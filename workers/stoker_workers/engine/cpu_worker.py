@@ -7,16 +7,17 @@ from vllm.v1.worker.cpu_worker import CPUWorker
 
 from stoker_workers.engine import cpu_int8
 from stoker_workers.engine.additions import Additions
-from stoker_workers.engine.cpu_ops import LazyZeros, copy_blocks, ranks
+from stoker_workers.engine.cpu_ops import LazyZeros, copy_blocks, for_each_draft, ranks
 
 
 class Worker(Additions, CPUWorker):
     def init_device(self) -> None:
         # Not at the top, since vLLM's worker module has to be imported first.
-        from vllm.v1.sample import sampler
+        from vllm.v1.sample import rejection_sampler, sampler
 
         super().init_device()
         sampler.batched_count_greater_than = ranks
+        rejection_sampler.expand_batch_to_tokens = for_each_draft
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         with LazyZeros():

@@ -25,6 +25,8 @@ _CONTAINERS_AND_CODECS = {
 # The first is what OpenAI's clients expect of bytes with no header.
 _USUAL_RATES = {"pcm": 24_000, "opus": 48_000}
 _BIT_RATES = {"mp3": 64_000, "opus": 48_000, "aac": 48_000}
+# The first sound waits for its encoding, and the encoders' slower searches do little for one voice.
+_CODEC_OPTIONS = {"mp3": {"compression_level": "7"}, "opus": {"compression_level": "5"}, "aac": {"aac_coder": "fast"}}
 # The same samples give the same bytes, so a resumed job's chunks fit the earlier ones.
 _OPTIONS = {"fflags": "+bitexact", "flush_packets": "1", "page_duration": "100000"}
 
@@ -77,6 +79,7 @@ class Encoder:
         self._container = av.open(str(target) if is_file else target, "w", container, container_options=options)
         stream = self._container.add_stream(codec, rate=output_rate(job_input, voice_rate), layout="mono")
         assert isinstance(stream, av.AudioStream)
+        stream.options = _CODEC_OPTIONS.get(job_input.format, {})
         stream.bit_rate = _BIT_RATES.get(job_input.format, 0)
         self._stream, self._rate, self._count = stream, voice_rate, 0
 

@@ -77,17 +77,16 @@ class _Transcription:
             text = self._model.vocabulary.text(tokens).rstrip("\ufffd").strip()
             if text != self._partial:
                 self._partial = text
-                self._work.report({"partial": text})
+                self._work.report({"progress": self._progress(), "partial": text})
 
     def _report(self) -> None:
         channels, ready = self._channels, self._take_ready()
-        duration = round(max(channel.recording.duration for channel in channels), 3)
-        done = min(round(min(channel.transcript.done for channel in channels), 3), duration)
+        progress = self._progress()
         language = next(filter(None, (channel.language for channel in channels)), None)
         text = "".join(entry["text"] for entry in ready)
         update: Json = {
-            "progress": {"done": done, "total": duration, "unit": "seconds"},
-            "result": {"language": language, "duration": duration, "seed": self._input.seed},
+            "progress": progress,
+            "result": {"language": language, "duration": progress["total"], "seed": self._input.seed},
             "text": text if self._has_text else text.lstrip(),
             "segments": [entry["segment"] for entry in ready],
         }
@@ -98,6 +97,11 @@ class _Transcription:
         self._has_text |= bool(ready)
         states = [channel.transcript.checkpoint() | {"language": channel.language} for channel in channels]
         self._work.report(update, {"channels": states} if self._input.channels == "split" else states[0])
+
+    def _progress(self) -> Json:
+        duration = round(max(channel.recording.duration for channel in self._channels), 3)
+        done = round(min(channel.transcript.done for channel in self._channels), 3)
+        return {"done": min(done, duration), "total": duration, "unit": "seconds"}
 
     def _take_ready(self) -> list[Json]:
         """A segment waits while another channel may still have an earlier one."""

@@ -111,6 +111,7 @@ class WindowDecoder:
             if window.speech:
                 self._note_language(self._vocabulary.language_of(first_token))
 
+        listens = not language and self._may_hear_another_language(window)
         if len(self._prompt) > 1 and window.speech and not self.language:
             self._note_language(await self._language_in(features))
         tries = []
@@ -119,8 +120,7 @@ class WindowDecoder:
             asked = Pass(features, self._prompt, rules, self._header_length + self._most, on_step, on_tokens)
             # By the window's place in the file, so that a resumed job draws the same.
             seed = hash((self._input.seed or 0, round(window.start * 1000), rung))
-            listens = not (language or rung) and self._may_hear_another_language(window)
-            written = await self._if_same_language(asked, temperature, seed, window) if listens else None
+            written = await self._if_same_language(asked, temperature, seed, window) if listens and not rung else None
             tries.append(heard := self._judge(written or await self._write(asked, temperature, seed), temperature))
             if _is_silence(heard, window) or _rank(heard) >= (True, _UNLIKELY):
                 return heard
@@ -147,13 +147,13 @@ class WindowDecoder:
         try:
             rules = self._vocabulary.rules(self._input, None)
             return await self._write(asked._replace(rules=rules, on_step=on_step), temperature, seed)
-        except _AnotherLanguage as heard:
+        except _AnotherLanguage as error:
+            heard = await self._language_in(asked.features) if len(self._prompt) > 1 else str(error)
+        if heard != self.language:
             self._heard_another_language = True
-            found = f"From about {window.start:.0f} s the speech seems to be {str(heard)!r}"
-            self._work.warn(
-                "language_changed", f"{found}, and was taken for {self.language!r}. Set multilingual to follow it."
-            )
-            return None
+            found = f"From about {window.start:.0f} s the speech seems to be {heard!r}, and not {self.language!r}."
+            self._work.warn("language_changed", f"{found} Set multilingual to follow it.")
+        return None
 
     async def _detect(self, window: Window) -> str:
         return await self._language_in(await asyncio.to_thread(self._model.features, window.samples))
