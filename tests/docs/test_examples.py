@@ -32,7 +32,7 @@ def test_every_command_and_flag_exists():
     lines = [line for page in PAGES for line in commands(page) if line.startswith("stoker ")]
     assert len(lines) > 20
     for line in lines:
-        command, words = typer.main.get_command(app), shlex.split(re.sub(r"[][]", "", line), comments=True)[1:]
+        command, words = typer.main.get_command(app), shlex.split(re.sub(r"[][]| \| .*", "", line), comments=True)[1:]
         while hasattr(command, "commands") and words and not words[0].startswith("-"):
             command = command.commands[words.pop(0)]
         known = {flag for parameter in command.params for flag in parameter.opts}

@@ -62,6 +62,7 @@ def test_a_long_pair_is_refused_by_name_or_cut_as_transformers_cuts_it(client, r
     given = {"query": QUERY, "documents": ["short", "ships at night " * 300]}
     with pytest.raises(ApiError, match=r"documents\.1.*truncate"):
         client.submit("rerank", given)
+    assert client.run("rerank", {"query": "a" + " " * 20_000, "documents": "b"}).error.param == "input.query"
     job = finished(client, client.submit("rerank", given | {"truncate": True}))
     assert by_index(job.result.results) == pytest.approx(reference(**given)[0], abs=1e-3)
     assert [warning.code for warning in job.warnings] == ["text_truncated"]

@@ -30,8 +30,8 @@ def _configure_as_for_a_gpu():
         overlaps = config.scheduler_config.async_scheduling
         configure(config)
         config.scheduler_config.async_scheduling = overlaps
-        # By another name, or Stoker would swap in its CPU worker, which copies the blocks of beams in its own way.
-        config.parallel_config.worker_cls = f"{__name__}.CPUWorker"
+        # Or Stoker would swap in its CPU worker, which copies the blocks of beams in its own way.
+        config.parallel_config.worker_cls = f"{additions.__name__}.Interpreted"
 
     CpuPlatform.check_and_update_config = staticmethod(keep_the_gpus_choices)
 
@@ -50,7 +50,11 @@ _offer_triton()
 interpreter.install()
 
 # This replaces CUDA's streams and pinned memory, so it comes before the rest of vLLM.
-from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: E402, F401
+from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: E402
+
+from stoker_workers.engine import additions  # noqa: E402
+
+additions.Interpreted = type("Interpreted", (additions.Additions, CPUWorker), {})
 
 _configure_as_for_a_gpu()
 _use_the_gpus_lora_kernels()

@@ -110,6 +110,7 @@ def test_sampling_scores_stop_strings_and_biases(client):
     assert two.text != two.result.outputs[1].text == second.text
     assert {len(token.top) for token in two.result.outputs[0].tokens} == {2}
     assert client.run("generation", given | {"top_k": 1, "stop": " Mann"}).text == "Der alte"
+    assert client.run("generation", given | {"guidance_scale": 1, "negative_prompt": "a"}).text.startswith("Der alte")
     assert client.run("generation", given | {"logit_bias": {"5": 100}}).text == "." * 8
 
 

@@ -30,6 +30,12 @@ def test_a_stop_string_in_the_prompts_own_word_stops_nothing(client):
     assert output_of(client, prompt=THANKS, heal=True, stop=[" ", ","], max_new_tokens=5).text == "ch"
 
 
+def test_a_ban_does_not_take_back_what_was_typed(client):
+    given = {"prompt": "Zyxwqk said that Zyxwqk", "heal": True, "no_repeat_ngram_size": 1, "max_new_tokens": 8}
+    assert output_of(client, **given).text
+    assert client.run("beam", given | {"num_beams": 2}).text
+
+
 def test_suggestions_that_differ_only_in_trailing_punctuation_count_as_one(client):
     job = client.submit("beam", {"prompt": THANKS, "num_beams": 6, "num_return_sequences": 6} | WORDS)
     words = [output.text for output in client.wait(job).result.outputs]

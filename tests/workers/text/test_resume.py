@@ -38,6 +38,8 @@ CASES = {
     "mirostat 1": {"prompt": STORY, "mirostat": 1, "mirostat_eta": 0.5, "seed": 8} | LONG,
     "mirostat 2": {"prompt": STORY, "mirostat": 2, "mirostat_eta": 0.5, "seed": 9} | LONG,
     "structure": {"prompt": STORY, "structured": {"regex": "( [a-z]{2,8},){14}"}, "max_new_tokens": 200},
+    "guided": {"prompt": STORY, "guidance_scale": 2.0, "max_new_tokens": 22, "min_new_tokens": 22},
+    "healed": {"prompt": "The story was simply unbelie", "heal": True} | LONG,
     "echo and scores": {"prompt": STORY, "echo": True, "prompt_logprobs": 1} | LONG,
 }
 

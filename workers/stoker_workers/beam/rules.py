@@ -56,6 +56,9 @@ class Rules:
             allowed &= ~np.isin(tokens, banned)
         if plan.is_healing(prefix):
             allowed &= np.isin(tokens, plan.heal_choices[len(prefix)])
+            if not allowed.any():
+                # What was typed stays, even if a rule bans it.
+                allowed = tokens == plan.healed[len(prefix)]
         tokens, scores = tokens[allowed], scores[allowed]
         if plan.repetition_penalty != 1:
             scores *= self.weights(prefix, tokens)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_schemas.rerank import RerankInput, too_long
 from stoker_workers.embed.job import TEXTS_AT_ONCE
@@ -40,6 +40,12 @@ class RerankRunner(PoolingRunner):
         job_input = work.input
         assert isinstance(job_input, RerankInput)
         query, *documents = repaired([job_input.query, *job_input.documents], work)
+        # No more of it could fit, and it is read again for every document.
+        if len(query) > (most := self._context * _CHARACTERS_PER_TOKEN):
+            if not job_input.truncate:
+                reason = f"Is far longer than the model's {self._context} tokens. Shorten it, or set truncate."
+                raise refused_option("query", reason, Code.CONTEXT_EXCEEDED)
+            query = query[:most]
         earlier = work.checkpoint or {"scores": [None] * len(documents), "tokens": 0}
         scores: list[float | None] = list(earlier["scores"])
         usage = {"prompt_tokens": earlier["tokens"], "output_tokens": 0}
@@ -67,8 +73,6 @@ class RerankRunner(PoolingRunner):
     async def _fitted(self, query: str, documents: dict[int, str], truncate: bool, work: Work) -> list[Pair]:
         if self._lower_case:
             query, documents = query.lower(), {index: text.lower() for index, text in documents.items()}
-        # No more of it could fit, and it is read again for every document.
-        query = query[: self._context * _CHARACTERS_PER_TOKEN] if truncate else query
         pairs = await asyncio.to_thread(self._pairs.encode, query, list(documents.values()))
         for at, index in enumerate(documents):
             if truncate and len(pairs[at].ids) > self._context:

@@ -18,6 +18,9 @@ class Worker(Additions, CPUWorker):
         super().init_device()
         sampler.batched_count_greater_than = ranks
         rejection_sampler.expand_batch_to_tokens = for_each_draft
+        cut = rejection_sampler.apply_top_k_top_p
+        # A step may have no drafts at all, and on a CPU, vLLM's top_k raises for no rows.
+        rejection_sampler.apply_top_k_top_p = lambda logits, k, p: cut(logits, k, p) if len(logits) else logits
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         with LazyZeros():

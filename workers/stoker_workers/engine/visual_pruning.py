@@ -35,7 +35,8 @@ def prune(tokens: Tensor, runs: list[list[int]], text: Tensor, weight: float) ->
     direction = normalize(text.float(), dim=1).mean(0)
     kept = []
     for run, (_, count) in zip(tokens.split([length for length, _ in runs]), runs, strict=True):
-        units = normalize(run.float(), dim=1)
+        # Some models follow a token's embedding with more for their deeper layers.
+        units = normalize(run[:, : len(direction)].float(), dim=1)
         relevance = units @ direction
         relevance = (relevance - relevance.min() + _EPSILON) / (relevance.max() - relevance.min() + _EPSILON)
         kernel = (units @ units.T) * (1 - weight + weight * relevance.outer(relevance))

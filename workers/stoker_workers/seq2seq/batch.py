@@ -45,12 +45,14 @@ class Batch:
         mask = self._mask(lengths)
         encoded = self._model.get_encoder()(input_ids=sources, attention_mask=mask).last_hidden_state
         owners = self._tensor([at for at, start in enumerate(starts) for _ in start.prefixes])
-        output = self._model(
-            encoder_outputs=BaseModelOutput(encoded[owners]),
-            attention_mask=mask[owners],
-            decoder_input_ids=self._tensor([prefix for start in starts for prefix in start.prefixes]),
-            use_cache=True,
-        )
+        # The logits of a long prefix would take gigabytes.
+        with self._model.get_output_embeddings().register_forward_pre_hook(lambda _, given: (given[0][:, -1:],)):
+            output = self._model(
+                encoder_outputs=BaseModelOutput(encoded[owners]),
+                attention_mask=mask[owners],
+                decoder_input_ids=self._tensor([prefix for start in starts for prefix in start.prefixes]),
+                use_cache=True,
+            )
         self._width = encoded.shape[2]
         self._append(output.past_key_values)
         for start, number in zip(starts, self._numbers, strict=False):

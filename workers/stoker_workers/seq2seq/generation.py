@@ -22,7 +22,7 @@ from stoker_workers.text.rules.order import apply_rules
 from stoker_workers.text.rules.rows import Row, Rules, Tokens
 from stoker_workers.text.rules.tokens import NEVER
 
-_NOT_AS_GIVEN = ("extra", "seed", "temperature")
+_NOT_AS_GIVEN = ("extra", "seed", "temperature", "negative_prompt")
 
 
 class _Score(NamedTuple):

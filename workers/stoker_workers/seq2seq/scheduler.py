@@ -160,7 +160,8 @@ def _passes(requests: list[Request]) -> Iterator[list[Request]]:
     for _, group in groupby(requests, _prefix_length):
         together: list[Request] = []
         for request in group:
-            if together and (len(together) + 1) * len(request.start.source) > ENCODED_AT_ONCE:
+            rows = sum(len(one.start.prefixes) for one in [*together, request])
+            if together and rows * max(len(request.start.source), _prefix_length(request)) > ENCODED_AT_ONCE:
                 yield together
                 together = []
             together.append(request)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from stoker_workers.speech.voices import Spoken
 
 # Piper reads what is between these as phonemes.
 _DOUBLE_BRACKET = re.compile(r"\[(?=\[)")
+_MOST_PHONEMES = 400
+_SILENT = 1e-8
 
 
 class PiperVoices:
@@ -34,8 +37,23 @@ class PiperVoices:
 
         loaded, speaker = self._voices[voice]
         config = SynthesisConfig(speaker_id=speaker, length_scale=loaded.config.length_scale / job_input.speed)
-        parts = [part.audio_float_array for part in loaded.synthesize(_DOUBLE_BRACKET.sub("[ ", sentence), config)]
-        return Spoken(np.concatenate([np.zeros(0, np.float32), *parts]))
+        parts = [np.zeros(0, np.float32)]
+        for phonemes in loaded.phonemize(_DOUBLE_BRACKET.sub("[ ", sentence)):
+            for piece in _pieces(phonemes):
+                samples = loaded.phoneme_ids_to_audio(loaded.phonemes_to_ids(piece), config)
+                # To full scale, as Piper's own `synthesize` does.
+                parts.append(samples / max(np.abs(samples).max(), _SILENT))
+        return Spoken(np.concatenate(parts))
+
+
+def _pieces(phonemes: list[str]) -> Iterator[list[str]]:
+    """A digit or an emoji is a whole word, so a short sentence can be minutes of sound, which would fill the memory."""
+    while len(phonemes) > _MOST_PHONEMES:
+        cut = max((at for at in range(1, _MOST_PHONEMES) if phonemes[at] == " "), default=_MOST_PHONEMES)
+        yield phonemes[:cut]
+        phonemes = phonemes[cut:]
+    if phonemes:
+        yield phonemes
 
 
 def _load(file: Path) -> Any:

@@ -1,7 +1,7 @@
 """A `generation` job on vLLM: an engine request for each output."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stoker_schemas.codec import Json
 from stoker_schemas.generation import GenerationInput
@@ -21,6 +21,8 @@ class Generator:
     grammars: Grammars
     parsers: Parsers | None
     plugins: Plugins
+    guided: set[Work] = field(default_factory=set)
+    """These may wait for each other while later jobs pass them, which is no sign that they hang."""
 
     async def run(self, model: TextModel, work: Work) -> Json | None:
         job_input = work.input
@@ -31,16 +33,30 @@ class Generator:
             parsing = Parsing(self.parsers, job_input, prompt.ids)
         structure = await self._structure(work, job_input, parsing)
         decoding = Decoding(model, job_input, prompt, structure, self.plugins.processors(job_input.extra))
+        in_line = self.guided if prompt.negative else set()
         job = GenerationJob(
             work,
-            _Sampler(model, work, prompt, decoding, parsing, has_structure=bool(structure), sampled=job_input.sampled),
+            _Sampler(
+                model,
+                work,
+                prompt,
+                decoding,
+                parsing,
+                in_line,
+                has_structure=bool(structure),
+                sampled=job_input.sampled,
+            ),
             prompt=prompt,
             vocabulary=model.vocabulary,
             plugins=self.plugins,
             adapter=model.adapter,
             parsing=parsing,
         )
-        return await job.run()
+        in_line.add(work)
+        try:
+            return await job.run()
+        finally:
+            in_line.discard(work)
 
     async def _structure(self, work: Work, job_input: GenerationInput, parsing: Parsing | None) -> str | None:
         forms = {"tools": parsing.form} if parsing and parsing.form else {}
@@ -65,6 +81,7 @@ class _Sampler:
     prompt: Prompt
     decoding: Decoding
     parsing: Parsing | None
+    in_line: set[Work]
     has_structure: bool
     sampled: bool
 
@@ -97,6 +114,8 @@ class _Sampler:
         ) as queue:
             while True:
                 answer = queue.get_nowait() or await queue.get()
+                for work in self.in_line:
+                    work.alive()
                 output = answer.outputs[0]
                 skipped = min(repeats, len(output.token_ids))
                 repeats -= skipped

@@ -22,7 +22,7 @@ async def transcribe(model: WhisperModel, work: Work) -> None:
     assert isinstance(job_input, WhisperInput)
     job_input.check(model.vocabulary.limits)
     async with work.file(job_input.file_id) as path:
-        track, count, warnings = await asyncio.to_thread(choose_track, path, job_input.track)
+        track, count, warnings = await choose_track(path, job_input.track, work.alive)
         for code, message in warnings.items():
             work.warn(code, message)
         if job_input.channels == "split" and count > _MOST_CHANNELS:

@@ -72,6 +72,14 @@ class LockstepScheduler(Scheduler):
         batch.stoker_tails = _Delivery(latest)
         return batch
 
+    def _handle_blocked_waiting_request(self, request: Any) -> bool:
+        """vLLM counts only the adapters of this step, and would die once those that sit it out came back."""
+        if self.lora_config and request.lora_request:
+            in_use = {one.lora_request.lora_int_id for one in (*self.running, request) if one.lora_request}
+            if len(in_use) > self.lora_config.max_loras:
+                return False
+        return bool(super()._handle_blocked_waiting_request(request))
+
     def sit_out(self, request: Any) -> None:
         """Leave a running request out of the step that is about to be scheduled."""
         coming_step = self.current_step + 1

@@ -92,8 +92,12 @@ def heal(scores: Tensor, chunk: Chunk) -> Tensor:
     is_same = (chunk.recent(expected.shape[1]).flip(1) == expected) | (expected == NO_TOKEN)
     choices = chunk.padded([row.rules.heal_choices[row.written] for row in chunk.rows])
     choices = torch.where(choices == NO_TOKEN, choices[:, :1], choices)
-    kept = scores.gather(1, choices)
-    return scores.masked_fill_(is_same.all(1, keepdim=True), NEVER).scatter_(1, choices, kept)
+    kept, is_healing = scores.gather(1, choices), is_same.all(1, keepdim=True)
+    # What was typed stays, even if a rule bans it.
+    is_stuck = is_healing & (kept.amax(1, keepdim=True) == NEVER)
+    typed = chunk.column(row.rules.healed[row.written] for row in chunk.rows)
+    kept.masked_fill_(is_stuck & (choices == typed), 0)
+    return scores.masked_fill_(is_healing, NEVER).scatter_(1, choices, kept)
 
 
 def force_first(scores: Tensor, chunk: Chunk) -> Tensor:
