@@ -61,7 +61,7 @@ class AppState:
         self.signer = UrlSigner(store.files, settings)
         self.keys = KeyCache(store.keys, store.files, settings)
         throttle = Throttle(store.redis, settings)
-        self.authenticator = Authenticator(self.keys, self.signer, throttle, settings)
+        self.authenticator = Authenticator(self.keys, self.signer, throttle, store.tokens, settings)
 
         self.fleet_view = FleetView(store, settings)
         self.catalogs = TenantCatalogs(settings, self.fleet_view, store.fleet)

@@ -317,9 +317,24 @@ def resume_worker(worker_id: str) -> Call[Worker]:
     return Call("POST", f"{_path('workers', worker_id)}/resume", Worker.model_validate)
 
 
-def token(jobs: Sequence[JobRef], scopes: Sequence[Scope], ttl_seconds: int, all_jobs: bool) -> Call[BrowserToken]:
+def token(
+    jobs: Sequence[JobRef],
+    scopes: Sequence[Scope],
+    ttl_seconds: int,
+    all_jobs: bool,
+    models: Sequence[str] = (),
+    max_jobs: int | None = None,
+    files: Sequence[str | File] = (),
+) -> Call[BrowserToken]:
     ids = [job if isinstance(job, str) else job.id for job in jobs]
     body = {"job_ids": ids, "scopes": list(scopes), "ttl_seconds": ttl_seconds, "all_jobs": all_jobs}
+    # Only if given, since an older server refuses a field that it does not know.
+    if models:
+        body["models"] = [models] if isinstance(models, str) else list(models)
+    if max_jobs is not None:
+        body["max_jobs"] = max_jobs
+    if files:
+        body["file_ids"] = [file if isinstance(file, str) else file.id for file in files]
     return Call("POST", "/v1/tokens", BrowserToken.model_validate, body)
 
 

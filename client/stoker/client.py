@@ -295,10 +295,27 @@ class Stoker:
         return self._send(calls.resume_worker(worker_id))
 
     def token(
-        self, *jobs: JobRef, scopes: Sequence[Scope] = ("read",), ttl_seconds: int = 600, all_jobs: bool = False
+        self,
+        *jobs: JobRef,
+        scopes: Sequence[Scope] = ("read",),
+        ttl_seconds: int = 600,
+        all_jobs: bool = False,
+        models: Sequence[str] = (),
+        max_jobs: int | None = None,
+        files: Sequence[str | File] = (),
     ) -> BrowserToken:
-        """A short-lived token that lets a web page do only this much."""
-        return self._send(calls.token(jobs, scopes=scopes, ttl_seconds=ttl_seconds, all_jobs=all_jobs))
+        """A short-lived token that lets a web page do only this much. The scope `submit` takes the last three."""
+        return self._send(
+            calls.token(
+                jobs,
+                scopes=scopes,
+                ttl_seconds=ttl_seconds,
+                all_jobs=all_jobs,
+                models=models,
+                max_jobs=max_jobs,
+                files=files,
+            )
+        )
 
     def usage(self, days: int = 30, all_tenants: bool = False) -> list[DayOfUsage]:
         return self._send(calls.usage(days, all_tenants))

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
 from typing import Annotated, Literal, Self
@@ -10,10 +11,11 @@ from pydantic import Field, model_validator
 
 from stoker_schemas.addresses import Prefix
 from stoker_schemas.base import Answer, Closed, Label, Request, refuse
+from stoker_schemas.errors import Code, Failure
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 Name = Annotated[str, Field(pattern=NAME)]
-Scope = Literal["read", "cancel", "upload"]
+Scope = Literal["read", "cancel", "upload", "submit"]
 
 _WEBHOOK_SECRET = re.compile(r"whsec_([A-Za-z0-9+/]{4}){8,}[A-Za-z0-9+/=]{0,4}")
 
@@ -98,17 +100,49 @@ class TenantList(Answer):
 
 class TokenRequest(Request):
     scopes: list[Scope] = Field(["read"], min_length=1)
-    """`read` and `cancel` apply to the jobs below, and `upload` to `POST /v1/files`."""
+    """`read` and `cancel` apply to the jobs below, and `upload` to `POST /v1/files`. `submit` allows
+    `POST /v1/jobs`, and reading and cancelling the jobs that the token itself submitted."""
     job_ids: list[Label] = Field([], max_length=32)
     all_jobs: bool = False
     """Cover all of the caller's jobs, and allow `watch`."""
     ttl_seconds: int = Field(600, ge=1, le=86_400)
+    models: list[Label] = Field([], max_length=8)
+    """For `submit`: the models that it may use."""
+    max_jobs: int | None = Field(None, ge=1, le=10_000)
+    """For `submit`: how many jobs it may make in all."""
+    file_ids: list[Label] = Field([], max_length=32)
+    """For `submit`: files that its jobs may read, beside its own uploads and its jobs' outputs."""
 
     @model_validator(mode="after")
-    def _names_its_jobs(self) -> Self:
+    def _names_its_limits(self) -> Self:
+        if "submit" in self.scopes:
+            for name in ("models", "max_jobs"):
+                if not getattr(self, name):
+                    raise refuse(name, "Needed for the scope submit.")
+            for name in ("job_ids", "all_jobs"):
+                if getattr(self, name):
+                    raise refuse(name, "A token with the scope submit covers only the jobs that it submits.")
+            return self
+        for name in ("models", "max_jobs", "file_ids"):
+            if getattr(self, name):
+                raise refuse(name, "Needs the scope submit.")
         if set(self.scopes) != {"upload"} and bool(self.job_ids) == self.all_jobs:
             raise refuse("job_ids", "To read or cancel, give either job_ids or all_jobs.")
         return self
+
+
+@dataclass(frozen=True, slots=True)
+class SubmitGrant:
+    """What a browser token may submit."""
+
+    token_id: str
+    models: list[str]
+    max_jobs: int
+    file_ids: list[str]
+    expires: int
+
+    def spent(self) -> Failure:
+        return Failure(Code.TOKEN_SPENT, f"This browser token has no jobs left (max_jobs is {self.max_jobs}).")
 
 
 class BrowserToken(Answer):

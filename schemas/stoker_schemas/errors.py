@@ -31,6 +31,7 @@ class Code(StrEnum):
     KEY_REUSED = "idempotency_key_reused", 422, "The `Idempotency-Key` belongs to a different request."
     UNAUTHORIZED = "unauthorized", 401, "The key or token is missing, unknown, revoked or expired."
     FORBIDDEN = "forbidden", 403, "The key's role, the tenant's limits or the token's scopes do not allow this."
+    TOKEN_SPENT = "token_spent", 403, "The browser token has submitted its `max_jobs`."
     FORBIDDEN_HOST = "forbidden_host", 403, "There are no keys, and `Host` does not name a loopback address."
     FORBIDDEN_ORIGIN = "forbidden_origin", 403, "There are no keys, and the request comes from another origin's page."
     FORBIDDEN_PROXY = "forbidden_proxy", 403, "There are no keys, and the request came through a proxy."

@@ -26,6 +26,7 @@ from stoker_store.redis.entries import status_entry
 from stoker_store.redis.event_log import EventLog, Logged
 from stoker_store.redis.tickets import Tickets
 from stoker_store.runtime.tracing import Tracer
+from stoker_store.tokens import Tokens
 from stoker_store.workflows import Workflows
 
 
@@ -54,6 +55,7 @@ class Store:
         self.waits = Waits(self.database, settings)
         self.workflows = Workflows(self.database, settings)
         self.keys = Keys(self.database)
+        self.tokens = Tokens(self.database)
         self.deliveries = Deliveries(self.database, self.transitions.large_values)
         self.parked_calls = ParkedCalls(self.database)
         self.tracer = Tracer()

@@ -1,6 +1,7 @@
 """Works out who sent a request, and whether they may still act."""
 
 import re
+from dataclasses import replace
 
 from starlette.requests import HTTPConnection
 
@@ -12,14 +13,18 @@ from stoker_schemas.access import Scope
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.redis.throttle import Allowance, Throttle
+from stoker_store.tokens import Tokens
 
 _CANCEL_ONE_JOB = re.compile(r"/v1/jobs/[^/]+/cancel")
 _FILE_CONTENT = re.compile(r"/v1/files/\w+/content")
 
 
 class Authenticator:
-    def __init__(self, keys: KeyCache, signer: UrlSigner, throttle: Throttle, settings: Settings) -> None:
+    def __init__(
+        self, keys: KeyCache, signer: UrlSigner, throttle: Throttle, tokens: Tokens, settings: Settings
+    ) -> None:
         self._keys = keys
+        self._tokens = tokens
         self._signer = signer
         self._throttle = throttle
         self._settings = settings
@@ -63,6 +68,13 @@ class Authenticator:
             raise Failure(Code.UNAUTHORIZED, "The key has been revoked.")
         if caller.grant and not caller.grant.allows(scope, job_id):
             raise Failure(Code.FORBIDDEN, "This browser token does not allow that.")
+
+    async def authorize_for_job(self, caller: Caller, scope: Scope | None, job_id: str | None) -> None:
+        """The same, where a token may also read and cancel a job that it submitted."""
+        grant = caller.grant
+        if grant and grant.submit and job_id and await self._tokens.owns_job(grant.submit.token_id, job_id):
+            caller = replace(caller, grant=replace(grant, scopes=["read", "cancel"], job_ids=[job_id]))
+        self.authorize(caller, scope, job_id)
 
 
 def authenticator_of(connection: HTTPConnection) -> Authenticator:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from stoker_schemas.access import Role, Scope
+from stoker_schemas.access import Role, Scope, SubmitGrant
 from stoker_store.keys import KeyRow
 
 
@@ -15,9 +15,10 @@ class Grant:
     scopes: list[Scope]
     job_ids: list[str] | None
     expires: int
+    submit: SubmitGrant | None = None
 
     def allows(self, scope: Scope | None, job_id: str | None) -> bool:
-        covered = scope == "upload" or self.job_ids is None or job_id in self.job_ids
+        covered = scope in ("upload", "submit") or self.job_ids is None or job_id in self.job_ids
         return scope in self.scopes and covered and time.time() < self.expires
 
 
@@ -35,3 +36,7 @@ class Caller:
     @property
     def admin(self) -> bool:
         return self.key.role == Role.ADMIN
+
+    @property
+    def submit_grant(self) -> SubmitGrant | None:
+        return self.grant.submit if self.grant else None

@@ -22,7 +22,7 @@ def _with_role(*roles: Role, scope: Scope | None = None, each_op_is_checked: boo
         if caller.key.role not in roles:
             raise Failure(Code.FORBIDDEN, f"This needs a key with role {' or '.join(roles)} (got {caller.key.role}).")
         if not each_op_is_checked:
-            authenticator_of(connection).authorize(caller, scope, connection.path_params.get("job_id"))
+            await authenticator_of(connection).authorize_for_job(caller, scope, connection.path_params.get("job_id"))
         return caller
 
     return identify
@@ -30,10 +30,11 @@ def _with_role(*roles: Role, scope: Scope | None = None, each_op_is_checked: boo
 
 key_holder = _with_role(*_USERS)
 KeyHolder = Annotated[Caller, Depends(key_holder)]
-# These three also accept a browser token that has the scope.
+# These four also accept a browser token that has the scope.
 Reader = Annotated[Caller, Depends(_with_role(*_USERS, scope="read"))]
 Canceller = Annotated[Caller, Depends(_with_role(*_USERS, scope="cancel"))]
 Uploader = Annotated[Caller, Depends(_with_role(*_USERS, scope="upload"))]
+JobSender = Annotated[Caller, Depends(_with_role(*_USERS, scope="submit"))]
 # Any browser token may connect, since the socket checks each op.
 SocketUser = Annotated[Caller, Depends(_with_role(*_USERS, each_op_is_checked=True))]
 Admin = Annotated[Caller, Depends(_with_role(Role.ADMIN))]

@@ -2,10 +2,13 @@
 
 import base64
 import hmac
+import secrets
 import time
+from dataclasses import replace
+from typing import Any
 
 from stoker_api.auth.caller import Grant
-from stoker_schemas.access import DEFAULT_TENANT, Role, TokenRequest
+from stoker_schemas.access import DEFAULT_TENANT, Role, SubmitGrant, TokenRequest
 from stoker_schemas.codec import dumps, loads
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
@@ -56,15 +59,20 @@ class KeyCache:
 
     def issue_token(self, key: KeyRow, request: TokenRequest) -> tuple[str, int]:
         expires = int(time.time()) + request.ttl_seconds + 1
-        claims = dumps([key.id, request.scopes, None if request.all_jobs else request.job_ids, expires])
-        body = base64.urlsafe_b64encode(claims.encode()).decode().rstrip("=")
+        body = _encoded([key.id, request.scopes, None if request.all_jobs else request.job_ids, expires])
+        if "submit" in request.scopes:
+            # In a part of its own, so that a release that cannot enforce it finds the signature wrong.
+            body += "." + _encoded([secrets.token_hex(12), request.models, request.max_jobs, request.file_ids, expires])
         return f"{TOKEN_PREFIX}{body}.{self._sign(body)}", expires
 
     async def verify_token(self, token: str) -> tuple[KeyRow, Grant]:
-        body, _, signature = token.removeprefix(TOKEN_PREFIX).partition(".")
+        body, _, signature = token.removeprefix(TOKEN_PREFIX).rpartition(".")
         if not (token.isascii() and hmac.compare_digest(signature, self._sign(body))):
             raise Failure(Code.UNAUTHORIZED, "The token is not one that POST /v1/tokens made.")
-        grant = Grant(*loads(base64.urlsafe_b64decode(body + "==")))
+        claims, _, submit_claims = body.partition(".")
+        grant = Grant(*_decoded(claims))
+        if submit_claims:
+            grant = replace(grant, submit=SubmitGrant(*_decoded(submit_claims)))
         if time.time() >= grant.expires:
             raise Failure(Code.UNAUTHORIZED, "The token has expired.")
         if grant.key_id not in self._by_id:
@@ -83,3 +91,11 @@ class KeyCache:
         self._by_id = {key.id: key for key in (self._by_hash.values() if all_keys else [ANONYMOUS_KEY])}
         self._secret = secret
         return waiters
+
+
+def _encoded(claims: list[Any]) -> str:
+    return base64.urlsafe_b64encode(dumps(claims).encode()).decode().rstrip("=")
+
+
+def _decoded(part: str) -> Any:
+    return loads(base64.urlsafe_b64decode(part + "=="))

@@ -10,7 +10,7 @@ from stoker_api.http.errors import error_response
 from stoker_schemas.errors import Failure
 
 PUBLIC = re.compile(r"/(healthz|readyz|(tgi/[^/]+/)?health)")
-_CONSOLE = re.compile(r"/(console(/.*)?)?")
+_STATIC = re.compile(r"/(console(/.*)?|v1/client/[^/]+)?")
 
 
 class AuthMiddleware:
@@ -28,4 +28,4 @@ class AuthMiddleware:
 
 
 def _needs_no_key(scope: Scope) -> bool:
-    return bool(PUBLIC.fullmatch(scope["path"]) or (scope.get("method") == "GET" and _CONSOLE.fullmatch(scope["path"])))
+    return bool(PUBLIC.fullmatch(scope["path"]) or (scope.get("method") == "GET" and _STATIC.fullmatch(scope["path"])))

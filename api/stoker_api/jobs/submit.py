@@ -11,9 +11,11 @@ from pydantic import ValidationError
 from stoker_api.auth.caller import Caller
 from stoker_api.http.memory import current_hold
 from stoker_api.http.turns import in_turn, offload
+from stoker_api.jobs import token_limits
 from stoker_api.jobs.admission import BATCH_SHARE, Admission
 from stoker_api.jobs.prepare import Preparer, addresses_in
 from stoker_api.models.tenant_catalogs import TenantCatalogs
+from stoker_schemas.access import SubmitGrant
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
@@ -39,10 +41,12 @@ class Sender(NamedTuple):
     batch_id: str | None = None
     step: tuple[str, str, int] | None = None
     """A workflow's id, the name of its step, and the number of the item."""
+    grant: SubmitGrant | None = None
+    """Set if it is a browser token."""
 
     @classmethod
     def of(cls, caller: Caller) -> Self:
-        return cls(tenant=caller.tenant, admin=caller.admin, traceparent=caller.traceparent)
+        return cls(tenant=caller.tenant, admin=caller.admin, traceparent=caller.traceparent, grant=caller.submit_grant)
 
 
 class Submitter:
@@ -53,6 +57,7 @@ class Submitter:
     ) -> None:
         self._store = store
         self._preparer = Preparer(store, settings, catalogs)
+        self._catalogs = catalogs
         self._admission = admission
         self._tasks = tasks
         self._insert = Grouper(self._insert_all, lambda job: len(job.input))
@@ -60,7 +65,9 @@ class Submitter:
         """Called when a job has been stored that may be released at once."""
 
     async def submit(self, sender: Sender, request: JobRequest, key: str | None = None, job_id: str = "") -> JobRow:
-        job = new_job(sender, request.kind, request, key, job_id)
+        if sender.grant:
+            token_limits.check_options(request)
+        job = new_job(sender, request.kind, request, token_limits.own_key(sender.grant, key), job_id)
         job.fingerprint = await offload(lambda: fingerprint(request.given())) if key else None
         job.retention_seconds = request.retention_seconds
         return await self._enqueue(sender, job, request, request.input, old_input={})
@@ -116,7 +123,10 @@ class Submitter:
         parents = {parent: f"after.{index}" for index, parent in enumerate(options.after)}
         if isinstance(job_input, UnresolvedInput):
             parents = await offload(_parents_in, job_input) | parents
-        job.model = await self._preparer.check_input(job.tenant, job.kind, options.model, job_input)
+        if sender.grant:
+            job.model = await self._check_for_token(sender.grant, job, options.model, job_input)
+        else:
+            job.model = await self._preparer.check_input(job.tenant, job.kind, options.model, job_input)
         self._preparer.check_options(job.tenant, sender.admin, options)
         if not job.retry_of:
             self._preparer.check_retention(job.retention_seconds)
@@ -126,6 +136,15 @@ class Submitter:
         job.unresolved = isinstance(job_input, UnresolvedInput) or job.fetches
         job.waits = bool(job.unresolved or parents or (options.start_at and options.start_at > datetime.now(UTC)))
 
+    async def _check_for_token(self, grant: SubmitGrant, job: NewJob, model: str | None, job_input: JobInput) -> str:
+        """Returns the name of the model."""
+        model = token_limits.allowed_model(grant, self._catalogs.of(job.tenant), job.kind, model)
+        await token_limits.check_has_jobs_left(grant, self._store.tokens)
+        model = await self._preparer.check_input(job.tenant, job.kind, model, job_input)
+        # Last, since the model's schema may say which values are files.
+        await token_limits.check_files(grant, self._store.tokens, job_input)
+        return model
+
     async def _store_job(self, sender: Sender, job: NewJob, job_input: JobInput, old_input: Json) -> JobRow | None:
         """None if its idempotency key is taken."""
         async with self._preparer.filled(job, job_input, old_input) as stored:
@@ -133,7 +152,7 @@ class Submitter:
                 span.note_request(job.kind, job.model, {} if job.unresolved else stored)
                 span.note(job_id=job.id, tenant=job.tenant, model=job.model)
                 job.traceparent = span.traceparent
-                row = await self._insert(job)
+                row = await (self._insert_counted(job, sender.grant) if sender.grant else self._insert(job))
             job.is_stored = row is not None
         if row and row.input_omitted:
             row.input, row.input_omitted = stored, False
@@ -143,12 +162,20 @@ class Submitter:
 
     async def _insert_all(self, jobs: list[NewJob]) -> list[JobRow | None]:
         rows = await self._store.transitions.submit(jobs)
-        stored = [row for row in rows if row]
+        self._announce([row for row in rows if row])
+        return rows
+
+    async def _insert_counted(self, job: NewJob, grant: SubmitGrant) -> JobRow | None:
+        """By itself, since a token that has run out fails the whole statement."""
+        row = await self._store.transitions.submit_counted(job, grant)
+        self._announce([row] if row else [])
+        return row
+
+    def _announce(self, stored: list[JobRow]) -> None:
         for row in stored:
             if not row.waiting:
                 self._store.tickets.send(row.model)
         self._tasks.start(self._store.announce(stored))
-        return rows
 
 
 def new_job(sender: Sender, kind: str, options: JobOptions, key: str | None, job_id: str = "") -> NewJob:
@@ -185,7 +212,8 @@ def _parents_in(job_input: UnresolvedInput) -> dict[str, str]:
 
 
 def key_reused(key: str | None, first_id: str) -> Failure:
-    message = f"Idempotency-Key {quoted(key)} was used for {first_id}, with a different request."
+    sent = token_limits.key_as_sent(key)
+    message = f"Idempotency-Key {quoted(sent)} was used for {first_id}, with a different request."
     return Failure(Code.KEY_REUSED, message, "Idempotency-Key")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from stoker_api.auth.signed_urls import UrlSigner
+from stoker_api.keeper.batching import BATCH
 from stoker_api.keeper.expiry import Expiry
 from stoker_api.keeper.grace import Grace
 from stoker_api.keeper.preemption import Preemption
@@ -103,6 +104,8 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
         await store.fleet.forget_dead_workers()
         await store.fleet.forget_old_prefixes()
         await replicas.forget_dead()
+        while await store.tokens.forget_expired(BATCH) == BATCH:
+            await asyncio.sleep(0.02)
 
     return [
         _Pass(

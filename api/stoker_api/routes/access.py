@@ -8,8 +8,9 @@ from fastapi import APIRouter, Body, Query
 from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.bodies import JsonRoute
 from stoker_api.http.errors import documented
-from stoker_api.routes.dependencies import JobsDep, KeysDep, QueriesDep
+from stoker_api.routes.dependencies import CatalogsDep, FilesDep, JobsDep, KeysDep, QueriesDep
 from stoker_schemas.access import BrowserToken, TokenRequest, UsageList
+from stoker_schemas.base import quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.requests import UsageQuery
 
@@ -21,11 +22,20 @@ async def create_token(
     caller: KeyHolder,
     jobs: JobsDep,
     keys: KeysDep,
+    files: FilesDep,
+    catalogs: CatalogsDep,
     request: Annotated[TokenRequest, Body(examples=[{"scopes": ["upload"]}])],
 ) -> BrowserToken:
     """A short-lived token that a web page may hold. It ends early if the key that made it is revoked."""
     for job_id in request.job_ids:
         await jobs.find(caller.tenant, job_id)
+    for index, file_id in enumerate(request.file_ids):
+        await files.find(caller.tenant, file_id, f"file_ids.{index}")
+    catalog = catalogs.of(caller.tenant)
+    for index, model in enumerate(request.models):
+        if not catalog.has(catalog.canonical(model)):
+            place = f"models.{index}"
+            raise Failure(Code.MODEL_NOT_FOUND, f"{place}: There is no model {quoted(model)}.", place)
     token, expires = keys.issue_token(caller.key, request)
     return BrowserToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 

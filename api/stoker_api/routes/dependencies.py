@@ -31,6 +31,7 @@ from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
 from stoker_store.jobs.queries import Queries
 from stoker_store.redis.tickets import Tickets
+from stoker_store.tokens import Tokens
 
 
 def _part(select: Callable[[AppState], object]) -> params.Depends:
@@ -61,5 +62,6 @@ BatchesDep = Annotated[Batches, _part(lambda state: state.store.batches)]
 FilesDep = Annotated[Files, _part(lambda state: state.store.files)]
 BlobsDep = Annotated[Blobs, _part(lambda state: state.store.files.blobs)]
 TicketsDep = Annotated[Tickets, _part(lambda state: state.store.tickets)]
+TokensDep = Annotated[Tokens, _part(lambda state: state.store.tokens)]
 FleetDep = Annotated[Fleet, _part(lambda state: state.store.fleet)]
 WorkflowsDep = Annotated[WorkflowService, _part(lambda state: state.workflows)]

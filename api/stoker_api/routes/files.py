@@ -13,7 +13,8 @@ from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.http.errors import documented
 from stoker_api.http.uploads import Upload, form_body
 from stoker_api.jobs.submit import key_reused
-from stoker_api.routes.dependencies import BlobsDep, FilesDep, LimitsDep, SignerDep
+from stoker_api.jobs.token_limits import own_key
+from stoker_api.routes.dependencies import BlobsDep, FilesDep, LimitsDep, SignerDep, TokensDep
 from stoker_api.routes.jobs import IdempotencyKey
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
@@ -32,6 +33,7 @@ async def upload_file(
     files: FilesDep,
     signer: SignerDep,
     limits: LimitsDep,
+    tokens: TokensDep,
     request: Request,
     idempotency_key: IdempotencyKey = None,
 ) -> File:
@@ -44,10 +46,12 @@ async def upload_file(
             raise Failure(Code.INVALID_INPUT, f"purpose: Must be one word (got {quoted(purpose)}).", "purpose")
         for name in upload.fields:
             raise Failure(Code.INVALID_INPUT, f"{name}: The form takes one file and a purpose.", name)
-        row = await upload.publish("file", purpose, idempotency_key)
+        row = await upload.publish("file", purpose, own_key(caller.submit_grant, idempotency_key))
         if row.bytes != upload.drafts["file"][1].bytes:
             raise key_reused(idempotency_key, row.id)
-        return _described(signer, row)
+    if caller.submit_grant:
+        await tokens.note_upload(caller.submit_grant.token_id, row.id)
+    return _described(signer, row)
 
 
 @router.get("", responses=documented())

@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Body, Header, Query, Response
 
-from stoker_api.auth.dependencies import Canceller, KeyHolder, Reader
+from stoker_api.auth.dependencies import Canceller, JobSender, KeyHolder, Reader
 from stoker_api.http.bodies import JsonRoute
 from stoker_api.http.errors import documented
 from stoker_api.jobs.pages import encode_page
@@ -39,7 +39,7 @@ _IN_TIME: dict[int | str, dict[str, object]] = {200: {"model": Job, "description
 
 @router.post("/jobs", status_code=202, response_model=Job, responses=_IN_TIME | documented(404, 413, 429))
 async def submit_job(
-    caller: KeyHolder,
+    caller: JobSender,
     long_poll: LongPollDep,
     request: Annotated[AnyJobRequest, Body(discriminator="kind", openapi_examples=_EXAMPLES)],
     prefer: Prefer = None,

@@ -76,8 +76,8 @@ class SocketSession:
         async def handle(op: SocketOp) -> None:
             if op.op != "cancel" or op.job_id not in (None, job_id):
                 raise Failure(Code.INVALID_INPUT, 'This socket takes only {"op": "cancel"}. Use /v1/ws.', "op")
-            self._authenticator.authorize(self._caller, "cancel", job_id)
             await self._authenticator.count(self._caller.tenant, "cancels")
+            await self._authenticator.authorize_for_job(self._caller, "cancel", job_id)
             await self._jobs.cancel(self._caller.tenant, job_id)
 
         await self._socket.accept()
@@ -104,9 +104,10 @@ class SocketSession:
 
     async def _handle(self, op: SocketOp) -> None:
         scope: Scope = "cancel" if op.op == "cancel" else "read"
-        self._authenticator.authorize(self._caller, scope, job_id=None if op.op == "watch" else op.job_id)
+        # Counted first, since the check may ask Postgres. Anyone may end a subscription of their own.
         if op.op != "unsubscribe":
             await self._authenticator.count(self._caller.tenant, "cancels" if op.op == "cancel" else "subscriptions")
+            await self._authenticator.authorize_for_job(self._caller, scope, None if op.op == "watch" else op.job_id)
         if op.op == "watch":
             await self._answer("ok", op)
             return await self._replace_feed(_WATCH, self._report_statuses)

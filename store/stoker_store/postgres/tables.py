@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 13
+SCHEMA_REVISION = 14
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -106,6 +106,8 @@ jobs = Table(
     Column("retention_seconds", Double),
     # A job or a workflow waits for it, so a trigger notes its ending in `ended_parents`.
     _required("has_children", Boolean, "false"),
+    # The browser token that submitted it.
+    Column("token_id", _Id),
     CheckConstraint("status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled', 'expired')", "known_status"),
     CheckConstraint("priority BETWEEN -10 AND 10", "priority_in_range"),
     CheckConstraint(
@@ -264,6 +266,8 @@ files = Table(
     # Why the bytes of a deleted file are still there.
     Column("erase_error", Text),
     Column("idempotency_key", Text),
+    # The browser token that uploaded it, if that token can submit.
+    Column("token_id", _Id),
     CheckConstraint("live_id = id", "live_id_is_id"),
     Index("files_by_purpose", "tenant", "purpose", "live_id"),
     _partial(
@@ -505,6 +509,18 @@ turns = Table(
     Column("tenant", Text, primary_key=True),
     _required("last_turn", Double),
     _required("next_turn", Double),
+)
+
+# A token has a row from its first job on. Deleting a job gives nothing back.
+token_counts = Table(
+    "token_counts",
+    metadata,
+    Column("token_id", _Id, primary_key=True),
+    _required("jobs", Integer),
+    _required("max_jobs", Integer),
+    _required("expires_at", _Time),
+    CheckConstraint("jobs <= max_jobs", "within_max_jobs"),
+    Index("token_counts_expiry", "expires_at"),
 )
 
 usage = Table(

@@ -33,7 +33,8 @@ def routes(cluster, **values):
 
 
 def call(cluster, method, path, key=None, **options):
-    with httpx.stream(method, cluster.url + path, headers=bearer(key), timeout=30, **options) as answer:
+    # The URL is plain HTTP, and loading the certificates would take most of each call's time.
+    with httpx.stream(method, cluster.url + path, headers=bearer(key), timeout=30, verify=False, **options) as answer:
         return answer.status_code
 
 

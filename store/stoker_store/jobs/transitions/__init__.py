@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from psycopg.errors import ForeignKeyViolation
+from psycopg.errors import CheckViolation, ForeignKeyViolation
 from sqlalchemy import exc
 
+from stoker_schemas.access import SubmitGrant
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
@@ -35,6 +36,20 @@ class Transitions:
         with _pinning():
             stored = {row.id: row for row in _rows(await self.large_values.write(statements.SUBMIT, "jobs", jobs))}
         return [stored.get(job.id) for job in jobs]
+
+    async def submit_counted(self, job: NewJob, grant: SubmitGrant) -> JobRow | None:
+        """The same for a browser token's job. Raises `Failure` if the token has none left."""
+        job.token_id = grant.token_id
+        try:
+            with _pinning():
+                found = await self.large_values.write(
+                    statements.SUBMIT_COUNTED, "jobs", [job], max_jobs=grant.max_jobs, expires=grant.expires
+                )
+        except exc.IntegrityError as error:
+            if isinstance(error.orig, CheckViolation) and error.orig.diag.constraint_name == "within_max_jobs":
+                raise grant.spent() from None
+            raise
+        return JobRow(*found[0]) if found else None
 
     async def submit_failed(self, jobs: list[NewJob]) -> list[JobRow]:
         """Store jobs that have failed before they could run. Returns those whose idempotency key was free."""

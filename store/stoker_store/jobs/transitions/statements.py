@@ -51,7 +51,7 @@ _NEW_JOBS = """json_to_recordset(CAST(:jobs AS json)) AS sent(
     files text[], cost float8, webhook jsonb, traceparent text, batch_id text,
     prefix_hashes bigint[], reorder_seconds float8, retention_seconds float8,
     waits bool, unresolved bool, fetches bool, start_at timestamptz, parents text[],
-    workflow_id text, step text, item int, error jsonb)"""
+    workflow_id text, step text, item int, error jsonb, token_id text)"""
 _AS_SENT = """id, tenant, kind, needs, priority, group_name, retry_of, idempotency_key, fingerprint, cost, webhook,
     traceparent, batch_id, retention_seconds, start_at, parents"""
 _UNLESS_KEY_IS_TAKEN = """ORDER BY tenant, idempotency_key, id
@@ -60,31 +60,43 @@ _ADD_TO_WORKFLOW = """
     INSERT INTO workflow_jobs SELECT workflow_id, step, item, id, error IS NOT NULL FROM sent
     WHERE workflow_id IS NOT NULL AND id IN (SELECT id FROM stored) ON CONFLICT DO NOTHING"""
 
-SUBMIT = text(f"""
-    WITH sent AS (
-        SELECT * FROM {_NEW_JOBS}
-    ), stored AS (
-        INSERT INTO jobs ({_AS_SENT}, model, input, metadata, cost_left, created_at, deadline_at, has_children,
-                          prefix_hashes, cohort)
-        SELECT {_AS_SENT}, CASE WHEN waits THEN '{WAITING}' || model ELSE model END, input::json, metadata::json,
-               cost, now(), {_after("deadline_seconds")}, workflow_id IS NOT NULL,
-               prefix_hashes, CASE WHEN prefix_hashes IS NOT NULL THEN cohort_of(batch_id, now(), reorder_seconds) END
-        FROM sent {_UNLESS_KEY_IS_TAKEN}
-        RETURNING {COLUMNS}
-    ), pinned AS (
-        INSERT INTO file_pins SELECT DISTINCT id, unnest(files) FROM sent
-        WHERE files <> '{{}}' AND id IN (SELECT id FROM stored)
-    ), waiting AS (
-        -- One with parents is looked at once, since they may have ended already.
-        INSERT INTO waits (job_id, line, unresolved, due_at)
-        SELECT id, CASE WHEN fetches THEN '{FETCHING}' || tenant ELSE tenant END, unresolved,
-               CASE WHEN parents IS NULL THEN greatest(now(), start_at) ELSE now() END
-        FROM sent WHERE waits AND id IN (SELECT id FROM stored)
-    ), linked AS (
-        INSERT INTO job_parents SELECT id, unnest(parents) FROM stored
-    ), added AS ({_ADD_TO_WORKFLOW})
-    {without_large_values("stored")}
-""")
+
+def _submit(more: str = "") -> TextClause:
+    return text(f"""
+        WITH sent AS (
+            SELECT * FROM {_NEW_JOBS}
+        ), stored AS (
+            INSERT INTO jobs ({_AS_SENT}, model, input, metadata, cost_left, created_at, deadline_at, has_children,
+                              prefix_hashes, cohort, token_id)
+            SELECT {_AS_SENT}, CASE WHEN waits THEN '{WAITING}' || model ELSE model END, input::json, metadata::json,
+                   cost, now(), {_after("deadline_seconds")}, workflow_id IS NOT NULL,
+                   prefix_hashes,
+                   CASE WHEN prefix_hashes IS NOT NULL THEN cohort_of(batch_id, now(), reorder_seconds) END, token_id
+            FROM sent {_UNLESS_KEY_IS_TAKEN}
+            RETURNING {COLUMNS}
+        ), pinned AS (
+            INSERT INTO file_pins SELECT DISTINCT id, unnest(files) FROM sent
+            WHERE files <> '{{}}' AND id IN (SELECT id FROM stored)
+        ), waiting AS (
+            -- One with parents is looked at once, since they may have ended already.
+            INSERT INTO waits (job_id, line, unresolved, due_at)
+            SELECT id, CASE WHEN fetches THEN '{FETCHING}' || tenant ELSE tenant END, unresolved,
+                   CASE WHEN parents IS NULL THEN greatest(now(), start_at) ELSE now() END
+            FROM sent WHERE waits AND id IN (SELECT id FROM stored)
+        ), linked AS (
+            INSERT INTO job_parents SELECT id, unnest(parents) FROM stored
+        ), added AS ({_ADD_TO_WORKFLOW}){more}
+        {without_large_values("stored")}
+    """)
+
+
+SUBMIT = _submit()
+# A job past the token's last breaks the count's CHECK, which undoes the whole statement. A repeat stores no job.
+SUBMIT_COUNTED = _submit(""", counted AS (
+    INSERT INTO token_counts (token_id, jobs, max_jobs, expires_at)
+    SELECT token_id, 1, :max_jobs, to_timestamp(:expires) FROM sent WHERE id IN (SELECT id FROM stored)
+    ON CONFLICT (token_id) DO UPDATE SET jobs = token_counts.jobs + 1
+)""")
 
 # A workflow's job that cannot run, as when its parent has failed. It is there to say why.
 SUBMIT_FAILED = text(f"""

@@ -61,6 +61,7 @@ class NewJob:
     workflow_id: str | None = None
     step: str | None = None
     item: int | None = None
+    token_id: str | None = None
     error: Json | None = None
     """For `submit_failed`."""
     is_stored: bool = False
