@@ -57,7 +57,7 @@ pgbouncer:
 			&& DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends pgbouncer; } \
 		|| { echo "The tests need PgBouncer. Install the package pgbouncer."; exit 1; }
 
-# Rewrites what is generated: the reference page, the SDK's types and its blocking client.
+# Rewrites what is generated: the reference page, the clients' types and the SDK's blocking client.
 reference: install
 	$(BIN)/python -m tests.support.reference
 	$(BIN)/python -m tests.support.sdk_source

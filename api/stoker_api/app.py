@@ -16,6 +16,7 @@ from stoker_api.openapi import complete_document
 from stoker_api.routes import (
     access,
     batches,
+    client,
     console,
     control,
     files,
@@ -83,6 +84,7 @@ def create_app(settings: Settings) -> FastAPI:
         openai,
         tgi,
         console,
+        client,
     ):
         app.include_router(module.router)
     errors.install(app)

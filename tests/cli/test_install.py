@@ -12,6 +12,7 @@ from tests.support.cluster import ROOT
 from tests.support.gguf_files import write_llama
 from tests.support.models import SMOLLM
 from tests.support.scripted import expected_text
+from tests.support.sdk_source import JAVASCRIPT
 from tests.support.up import Up
 from tests.support.waiting import until
 
@@ -36,6 +37,8 @@ def install(folder, requirement):
 def test_a_plain_install_is_a_light_client(wheel, tmp_path, cluster):
     stoker = install(tmp_path, wheel)
     assert not [path for name in ("celery", "fastapi", "numpy") for path in tmp_path.glob(f"env/lib/*/*/{name}")]
+    [packaged] = tmp_path.glob("env/lib/*/site-packages/stoker_api/client")
+    assert {path.name for path in packaged.iterdir()} == {path.name for path in JAVASCRIPT.iterdir()}
     said = subprocess.check_output([stoker, "generate", "{}", "--url", cluster.url], cwd=tmp_path, text=True)
     assert said == expected_text(3) + "\n"
     assert b'"server" extra' in subprocess.run([stoker, "up"], cwd=tmp_path, capture_output=True).stderr

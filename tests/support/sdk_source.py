@@ -1,4 +1,4 @@
-"""Writes the SDK's generated files: its blocking client, and its types for each kind. Run it with `make reference`."""
+"""Writes the clients' generated files: the blocking SDK, and the types of each kind. Run it with `make reference`."""
 
 import subprocess
 import sys
@@ -7,10 +7,11 @@ from pathlib import Path
 
 import unasync
 
-from tests.support import sdk_types
+from tests.support import javascript_types, sdk_types
 
 ROOT = Path(__file__).parents[2]
 SDK = ROOT / "client/stoker"
+JAVASCRIPT = ROOT / "api/stoker_api/client"
 
 _BLOCKING_NAMES = {
     "AsyncStoker": "Stoker",
@@ -46,7 +47,11 @@ def render():
         SDK / "options.py": sdk_types.options_module(),
         SDK / "typed.pyi": sdk_types.overloads_stub(),
     }
-    return {path: tidied(source, path) for path, source in sources.items()}
+    javascript = {
+        JAVASCRIPT / "schemas.d.ts": javascript_types.declarations(),
+        JAVASCRIPT / "rules.js": javascript_types.rules_module(),
+    }
+    return {path: tidied(source, path) for path, source in sources.items()} | javascript
 
 
 if __name__ == "__main__":

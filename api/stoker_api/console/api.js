@@ -1,31 +1,25 @@
-// The public API. Paths are relative, so the console also works behind a proxy's prefix.
+// The public API, through the JavaScript client. That finds the API from its own address, under any prefix.
+
+import { Stoker } from "../v1/client/stoker.js";
 
 export const key = {
   get: () => sessionStorage.getItem("stoker-key"),
   set: (value) => (value ? sessionStorage.setItem("stoker-key", value) : sessionStorage.removeItem("stoker-key")),
 };
 
-export async function send(method, path, body, headers = {}) {
-  if (key.get()) headers.Authorization = `Bearer ${key.get()}`;
-  const content = body === undefined || body instanceof FormData ? body : JSON.stringify(body);
-  const response = await fetch(`v1/${path}`, { method, headers, body: content }).catch(() => {
-    throw new Error("Stoker cannot be reached.");
-  });
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  const message = error?.message ?? `Stoker answered ${response.status}.`;
-  if (response.status === 401) dispatchEvent(new CustomEvent("refused", { detail: key.get() && message }));
-  throw Object.assign(new Error(message), { status: response.status });
+// A page shows a failure at once, and its user or its next poll tries again.
+export const stoker = new Stoker({ token: key.get, retrySeconds: 0 });
+
+function noteRefusal(error) {
+  if (error.status === 401) dispatchEvent(new CustomEvent("refused", { detail: key.get() && error.message }));
+  throw error;
 }
 
+export const send = (method, path, body, headers) => stoker.request(method, path, { body, headers }).catch(noteRefusal);
 export const get = async (path) => (await send("GET", path)).json();
-export const post = async (path, body, headers) => (await send("POST", path, body, headers)).json();
-
-export async function upload(file) {
-  const form = new FormData();
-  form.append("file", file);
-  return (await post("files", form)).id;
-}
+export const post = async (path, body) => (await send("POST", path, body)).json();
+export const submit = (kind, input, options) => stoker.submit(kind, input, options).catch(noteRefusal);
+export const upload = async (file) => (await stoker.upload(file).catch(noteRefusal)).id;
 
 /** A signed URL on this page's origin, which is the only one that its policy allows. */
 export const local = (url) => url.slice(url.lastIndexOf("v1/files/"));

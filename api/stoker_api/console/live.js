@@ -1,34 +1,19 @@
-// One WebSocket for the open page. After a break it connects again, and goes on from the last event.
+// The open page's socket, and the banner that shows while it is down.
 
-import { post } from "./api.js";
+import { StokerError } from "../v1/client/stoker.js";
 
-/** `opening` gives the op to send on each connect. */
-export async function listen(signal, opening, onMessage) {
+/** `open` takes the client's socket options, and returns its messages. */
+export async function listen(signal, open, onMessage) {
   const offline = document.getElementById("offline");
-  for (let failures = 0; !signal.aborted; failures++) {
-    try {
-      // A key never goes in a URL, and a browser's socket has no headers.
-      const { token } = await post("tokens", { all_jobs: true, ttl_seconds: 60 });
-      const url = new URL(`v1/ws?token=${token}`, location.href.replace(/^http/, "ws"));
-      await new Promise((resolve) => {
-        if (signal.aborted) return resolve();
-        const socket = new WebSocket(url);
-        signal.addEventListener("abort", () => socket.close());
-        socket.onclose = resolve;
-        socket.onmessage = ({ data }) => {
-          const message = JSON.parse(data);
-          if (message.type === "ok") [failures, offline.hidden] = [0, true];
-          if (message.type === "rejected") socket.close();
-          else if (!signal.aborted) onMessage(message);
-        };
-        socket.onopen = () => socket.send(JSON.stringify(opening()));
-      });
-    } catch {
-      // The banner below says all that the user can act on.
+  const onConnection = (connected) => (offline.hidden = connected);
+  try {
+    for await (const message of open({ signal, onConnection, retrySeconds: Infinity })) {
+      if (!signal.aborted) onMessage(message);
     }
-    if (signal.aborted) return;
-    offline.hidden = false;
-    signal.addEventListener("abort", () => (offline.hidden = true));
-    await new Promise((resolve) => setTimeout(resolve, Math.min(3000, 250 * 2 ** failures)));
+  } catch (error) {
+    // The page's next poll meets the same refusal, and shows it.
+    if (!(signal.aborted || error instanceof StokerError)) throw error;
+  } finally {
+    offline.hidden = true;
   }
 }

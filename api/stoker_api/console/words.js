@@ -1,5 +1,7 @@
 // Numbers, times and states as people read them.
 
+import { ended } from "../v1/client/stoker.js";
+
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "expired"];
 
 const WAITS = {
@@ -16,7 +18,7 @@ const WAITS = {
   tenant_limit: "your tenant runs as many jobs as it may",
 };
 
-export const ended = (job) => !["queued", "running"].includes(job.status);
+export { ended };
 export const status = (job) => (job.cancel_requested && !ended(job) ? "cancelling" : job.status);
 export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
 export const between = (from, to) => Math.max(0, ((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000);

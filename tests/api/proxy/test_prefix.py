@@ -70,7 +70,7 @@ def test_the_console_follows_a_job(proxied, public, console, tmp_path):
     job = proxied.client.submit("generation", script(after=str(tmp_path / "gate"), text="tide "))
     page = console(SimpleNamespace(url=public), f"jobs/{job.id}")
     page.locator("input[type=password]").fill(proxied.settings.admin_key)
-    with page.expect_websocket(lambda opened: "/stoker/v1/ws" in opened.url, timeout=90_000):
+    with page.expect_websocket(lambda opened: f"/stoker/v1/jobs/{job.id}/ws" in opened.url, timeout=90_000):
         page.keyboard.press("Enter")
     (tmp_path / "gate").touch()
     expect(page.locator("main")).to_contain_text("tide tide tide")

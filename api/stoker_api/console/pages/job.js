@@ -1,6 +1,6 @@
-import { get, poll, post, send } from "../api.js";
+import { fold, unstarted } from "../../v1/client/stoker.js";
+import { get, poll, post, send, stoker } from "../api.js";
 import { action, badge, fill, h, loading, problems, redraw } from "../dom.js";
-import { fold, unstarted } from "../fold.js";
 import { kinds } from "../kinds.js";
 import { listen } from "../live.js";
 import { beamView } from "../views/beam.js";
@@ -45,7 +45,7 @@ export function jobPage(signal, id) {
     if (job && words.ended(job)) return;
     const [fresh, known] = await Promise.all([get(path), kinds()]).finally(() => job || fill(body));
     if (signal.aborted) return;
-    if (!job) return open(fresh, known.get(fresh.kind));
+    if (!job) return open(fresh, known.get(fresh.kind)?.progress);
     if (words.ended(fresh)) {
       // Also the way to the end where no socket gets through.
       job = fresh;
@@ -57,8 +57,8 @@ export function jobPage(signal, id) {
     drawSoon();
   }
 
-  function open(first, kind) {
-    job = words.ended(first) ? first : unstarted(first, kind);
+  function open(first, rules) {
+    job = words.ended(first) ? first : unstarted(first, rules);
     let view;
     [view, update] = (Object.hasOwn(VIEWS, job.kind) ? VIEWS[job.kind] : fieldsView)(job, problem);
     heading.textContent = `${job.kind[0].toUpperCase()}${job.kind.slice(1)} job`;
@@ -70,15 +70,12 @@ export function jobPage(signal, id) {
       h("section.card", {}, h("h2", {}, "Timeline"), attempts),
     );
     fill(body, h("div", {}, notes, h("section.card.result", { "aria-label": "Result" }, meter, view)), side);
-    let after = 0;
     const onMessage = (message) => {
-      if (!message.seq) return;
-      [job, after] = [fold(job, kind, message), message.seq];
-      if (words.ended(job) && message.type !== "snapshot") following.abort();
+      job = fold(job, message, rules);
       if (message.type !== "progress") refresh();
       drawSoon();
     };
-    if (!words.ended(job)) listen(following.signal, () => ({ op: "subscribe", job_id: job.id, after }), onMessage);
+    if (!words.ended(job)) listen(following.signal, (options) => stoker.events(id, options), onMessage);
     draw();
   }
 

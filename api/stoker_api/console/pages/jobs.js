@@ -1,4 +1,4 @@
-import { get, poll, post } from "../api.js";
+import { get, poll, post, stoker } from "../api.js";
 import { action, badge, empty, field, fill, h, loading, options, problems, redraw, syncRows, table } from "../dom.js";
 import { kinds } from "../kinds.js";
 import { listen } from "../live.js";
@@ -72,7 +72,7 @@ export function jobsPage(signal, query) {
   list.hidden = true;
   // Changes of status come over the socket. Progress and age are polled.
   const refresh = poll(signal, 2000, read, readProblem);
-  listen(signal, () => ({ op: "watch" }), refresh);
+  listen(signal, (options) => stoker.watch(options), refresh);
   return [h("div.title", {}, h("h1", {}, "Jobs"), bulk), form, readProblem, problem, state, list, pager];
 }
 

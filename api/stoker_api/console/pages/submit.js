@@ -1,4 +1,4 @@
-import { get, post } from "../api.js";
+import { get, submit } from "../api.js";
 import { empty, field, fill, h, loading, options, problems } from "../dom.js";
 import { schemaForm } from "../forms/schema.js";
 import { area, line, number, row, tailoredForm, valuesOf } from "../forms/tailored.js";
@@ -55,7 +55,7 @@ function form(signal, kind, models) {
     try {
       const extras = parsed(more.value);
       const input = { ...(await own.read(extras)), ...extras };
-      const job = await post("jobs", { kind: kind.name, input, ...(await valuesOf(general)) });
+      const job = await submit(kind.name, input, await valuesOf(general));
       if (!signal.aborted) location.assign(`#/jobs/${job.id}`);
     } catch (error) {
       problem.show(error);
