@@ -5,7 +5,7 @@
 import { refusal, unexpected, unreachable } from "./errors.js";
 import { ended, fold, isLast, unstarted } from "./fold.js";
 import { reconnecting } from "./reconnect.js";
-import { Tries } from "./tries.js";
+import { sleep, Tries } from "./tries.js";
 
 const TOKEN_PREFIX = "stt_";
 
@@ -46,6 +46,8 @@ export class Stoker {
     while (true) {
       const latest = await this.#call("GET", pathOf(job), { headers: { Prefer: "wait=25" } }, options);
       if (ended(latest)) return latest;
+      // The answer comes at once from a replica that is stopping, or through a proxy that drops the header.
+      await sleep(0.25, options.signal);
     }
   }
 

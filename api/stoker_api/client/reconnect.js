@@ -7,6 +7,7 @@ import { Connection } from "./socket.js";
 import { Tries } from "./tries.js";
 
 const NORMAL_CLOSURE = 1000;
+const NOT_OPENED = "did not open. Stoker may be at its max_sockets, or a proxy may drop the Upgrade header.";
 
 /**
  * @typedef {object} Feed
@@ -39,8 +40,7 @@ export async function* reconnecting(feed, { signal, retrySeconds, onConnection, 
       // It may only have been busy with a large message.
       if (connection.wentQuiet) quietSeconds *= 2;
       if (!heard && (await feed.check()) && connection.code === NORMAL_CLOSURE) return;
-      const what = connection.wasOpen ? "was lost" : "did not open. A proxy must pass on the Upgrade header";
-      throw unreachable(`The socket to ${url.host} ${what}.`);
+      throw unreachable(`The socket to ${url.host} ${connection.wasOpen ? "was lost." : NOT_OPENED}`);
     } catch (error) {
       if (!signal?.aborted) onConnection?.(false);
       await tries.pauseAfter(error);

@@ -42,7 +42,7 @@ export class Tries {
 }
 
 /** @type {(seconds: number, signal: AbortSignal | undefined) => Promise<void>} */
-function sleep(seconds, signal) {
+export function sleep(seconds, signal) {
   return new Promise((resolve) => {
     const timer = setTimeout(wake, seconds * 1000);
     signal?.addEventListener("abort", wake);
