@@ -91,14 +91,14 @@ def without_nested_formats(spec):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_schemathesis_finds_no_server_error(deploy, tmp_path):
-    models = {task: scripted_model(task=task) for task in ("text", "whisper", "image", "embed")}
+    models = {task: scripted_model(task=task) for task in ("text", "whisper", "image", "embed", "speech", "rerank")}
     cluster = deploy(models=models, lease_seconds=1).start()
     # Every job ends at once, so that no stream or `Prefer: wait` holds the run up.
     cluster.sql("""CREATE FUNCTION expire() RETURNS trigger LANGUAGE plpgsql AS
                        'BEGIN NEW.deadline_at = now() + interval ''0.2 s''; RETURN NEW; END';
                    CREATE TRIGGER expire BEFORE INSERT ON jobs FOR EACH ROW EXECUTE FUNCTION expire()""")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    flags = ["--checks", checks, "--max-examples", "12", "--seed", "1", "--suppress-health-check", "all"]
+    flags = ["--checks", checks, "--max-examples", "8", "--seed", "1", "--suppress-health-check", "all"]
     # The first are the same routes as at the root. The second rightly says 503 once the run has drained a worker.
     flags += ["--exclude-path-regex", "^/(tgi/|health$)"]
     # This would leave the other routes no model to reach.

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from stoker_api.auth.caller import Grant
 from stoker_api.http.turns import offload
 from stoker_api.models.catalog import Catalog
 from stoker_schemas.access import SubmitGrant
@@ -23,6 +24,13 @@ _SEPARATOR = "\x1f"
 def own_key(grant: SubmitGrant | None, key: str | None) -> str | None:
     """Each token has idempotency keys of its own, or a repeat could show it what another caller made."""
     return f"{grant.token_id}{_SEPARATOR}{key}" if grant and key else key
+
+
+def own_upload_key(grant: Grant | None, key: str | None) -> str | None:
+    """The same for a token that may only upload, which has no id."""
+    if grant and key and not grant.submit:
+        return f"{grant.key_id} {grant.expires}{_SEPARATOR}{key}"
+    return own_key(grant.submit if grant else None, key)
 
 
 def key_as_sent(key: str | None) -> str | None:

@@ -13,7 +13,7 @@ from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.http.errors import documented
 from stoker_api.http.uploads import Upload, form_body
 from stoker_api.jobs.submit import key_reused
-from stoker_api.jobs.token_limits import own_key
+from stoker_api.jobs.token_limits import own_upload_key
 from stoker_api.routes.dependencies import BlobsDep, FilesDep, LimitsDep, SignerDep, TokensDep
 from stoker_api.routes.jobs import IdempotencyKey
 from stoker_schemas.base import Label, quoted
@@ -46,7 +46,7 @@ async def upload_file(
             raise Failure(Code.INVALID_INPUT, f"purpose: Must be one word (got {quoted(purpose)}).", "purpose")
         for name in upload.fields:
             raise Failure(Code.INVALID_INPUT, f"{name}: The form takes one file and a purpose.", name)
-        row = await upload.publish("file", purpose, own_key(caller.submit_grant, idempotency_key))
+        row = await upload.publish("file", purpose, own_upload_key(caller.grant, idempotency_key))
         if row.bytes != upload.drafts["file"][1].bytes:
             raise key_reused(idempotency_key, row.id)
     if caller.submit_grant:

@@ -118,6 +118,7 @@ def test_its_jobs_read_only_its_uploads_its_outputs_and_the_files_that_it_names(
 
 def test_its_idempotency_keys_are_its_own(cluster, backend, visitor):
     senders = [backend, visitor(max_jobs=1), visitor(max_jobs=1)]
+    uploader = backend.token(scopes=["upload"]).token
 
     def upload(key):
         headers = bearer(key) | {"Idempotency-Key": "same"}
@@ -125,10 +126,10 @@ def test_its_idempotency_keys_are_its_own(cluster, backend, visitor):
 
     def made():
         jobs = [one.submit("generation", script(), model="second", idempotency_key="same").id for one in senders]
-        return jobs + [upload(key) for key in (backend.key, senders[1].token_sent, senders[2].token_sent)]
+        return jobs + [upload(key) for key in (backend.key, senders[1].token_sent, senders[2].token_sent, uploader)]
 
     first = made()
-    assert (len(set(first)), made()) == (6, first)
+    assert (len(set(first)), made()) == (7, first)
     with pytest.raises(ApiError, match="Idempotency-Key 'same' was used"):
         senders[1].submit("generation", script(4), idempotency_key="same")
 

@@ -18,7 +18,7 @@ from stoker_workers.text.vocabulary import check_known, repaired
 
 # Each pair repeats the query, so a job's pairs are not all held at once.
 _PAIRS_AT_ONCE = 4 * TEXTS_AT_ONCE
-_DOCUMENTS_A_REPORT = 16
+_DOCUMENTS_A_REPORT = TEXTS_AT_ONCE
 _CHARACTERS_PER_TOKEN = 32
 
 
