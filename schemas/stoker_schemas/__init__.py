@@ -6,7 +6,7 @@ Workflows        workflows, references, unresolved
 Declaring kinds  declarations, inputs, progress, outputs, facts, gen_ai, vocabulary, implied_needs;
                  `kinds` collects them
 Text kinds       generation, beam, inspect, text, model_input, deltas, prompts, tools, structured, json_schemas,
-                 tokenize, chat_template, conversations, prefixes
+                 normal_schema, patterns, tokenize, chat_template, conversations, prefixes
 Other kinds      whisper, whisper_config, transcripts; speech; image; embed; rerank; custom, input_schema, places
 Operating        access, fleet
 Settings         config, model_config, config_loader, changes, file_only, default_models, hardware, nvml

@@ -12,7 +12,6 @@ from stoker_schemas.deltas import Deltas
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.gen_ai import GenAI, text_operation
-from stoker_schemas.json_schemas import unenforced
 from stoker_schemas.progress import Update
 from stoker_schemas.prompts import when_given_as
 from stoker_schemas.structured import MAX_BYTES, Structured
@@ -146,7 +145,7 @@ class GenerationInput(TextInput):
         if self.must_call and self.structured:
             raise refuse("structured", "Has no effect when tool_choice demands a call.")
         for index, tool in enumerate(self.tools):
-            if self.is_strict(tool) and (reason := unenforced(tool.function.parameters)):
+            if self.is_strict(tool) and (reason := tool.function.flaw):
                 raise refuse(f"tools.{index}.function.parameters", f"{reason} Change it, or set strict to false.")
         if self.structured or self.must_call or any(map(self.is_strict, self.tools)):
             for name in filter(self.uses, _AGAINST_A_STRUCTURE):
@@ -183,7 +182,9 @@ class GenerationInput(TextInput):
         return self.tool_choice not in ("auto", "none")
 
     def is_strict(self, tool: Tool) -> bool:
-        return self.must_call if tool.function.strict is None else tool.function.strict and self.tool_choice != "none"
+        if tool.function.strict is None:
+            return self.must_call and not tool.function.flaw
+        return tool.function.strict and self.tool_choice != "none"
 
     def offered_tools(self) -> list[Tool]:
         return self.tools

@@ -6,19 +6,19 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stoker_schemas.base import Request, quoted, refuse
 from stoker_schemas.codec import Json, dumps
-from stoker_schemas.json_schemas import unenforced
+from stoker_schemas.normal_schema import schema_flaw
 
 MAX_BYTES = 2**17
 
 
-def _enforceable(schema: dict[str, Any]) -> dict[str, Any]:
+def _sound(schema: dict[str, Any]) -> dict[str, Any]:
     # One that is too large is refused for that, unread.
-    if len(dumps(schema)) <= MAX_BYTES and (reason := unenforced(schema)):
+    if len(dumps(schema)) <= MAX_BYTES and (reason := schema_flaw(schema)):
         raise ValueError(reason)
     return schema
 
 
-JsonSchema = Annotated[dict[str, Any], AfterValidator(_enforceable)]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_sound)]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -129,6 +129,16 @@ def _has_a_type(data: Any) -> Any:
 Format = Annotated[_Formats, Field(discriminator="type"), BeforeValidator(_has_a_type)]
 
 
+def _compacted(form: Any) -> Any:
+    if isinstance(form, list):
+        return [_compacted(item) for item in form]
+    if not isinstance(form, dict):
+        return form
+    if "json_schema" in form:
+        return form | {"compact": True}
+    return {key: _compacted(value) for key, value in form.items()}
+
+
 class Structured(Request):
     json_schema: JsonSchema | None = None
     """JSON that this schema accepts. `{}` is any JSON."""
@@ -140,24 +150,33 @@ class Structured(Request):
     """One of these texts."""
     structural_tag: Format | None = None
     """A format made of others."""
+    compact: bool = False
+    """JSON has no whitespace between its parts, which saves tokens."""
 
     @model_validator(mode="after")
     def _is_one_and_small(self) -> Self:
-        names, data = list(Structured.model_fields), self.model_dump(exclude_unset=True)
+        names = [name for name in Structured.model_fields if name != "compact"]
+        data = self.model_dump(exclude_unset=True, exclude={"compact"})
         if len(data) != 1:
             raise refuse([names[0], *data][-1], f"Give one of {', '.join(names)} (got {' and '.join(data) or 'none'}).")
         [(name, value)] = data.items()
         if (size := len(dumps(value))) > MAX_BYTES:
             raise refuse(name, f"Must be at most {MAX_BYTES} bytes of JSON (got {size}).")
+        if self.compact and name not in ("json_schema", "structural_tag"):
+            raise refuse("compact", f"Has no effect on {name}.")
         return self
 
     @property
     def form(self) -> str:
         """The name of the field that was given."""
-        return next(iter(self.model_fields_set))
+        return next(iter(self.model_fields_set - {"compact"}))
 
     def as_format(self) -> Json:
         """Every form is also a structural tag."""
+        form: Json = _compacted(self._format()) if self.compact else self._format()
+        return form
+
+    def _format(self) -> Json:
         if self.structural_tag:
             return self.structural_tag.model_dump()
         if self.choice:

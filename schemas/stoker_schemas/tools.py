@@ -1,12 +1,14 @@
 """Tools that a model may call, and its calls, in OpenAI's shape."""
 
 import json
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from stoker_schemas.base import Answer, Request
 from stoker_schemas.codec import Json
+from stoker_schemas.normal_schema import schema_flaw
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
@@ -19,7 +21,13 @@ class Function(Request):
     parameters: dict[str, Any] | None = None
     """A JSON schema of its arguments."""
     strict: bool | None = None
-    """Hold the arguments to `parameters`. The default is true when `tool_choice` demands a call."""
+    """Hold the arguments to `parameters`. The default is true when `tool_choice` demands a call, if the schema
+    is valid."""
+
+    @cached_property
+    def flaw(self) -> str | None:
+        """Why the arguments cannot be held to `parameters`, if so."""
+        return schema_flaw(self.parameters or {})
 
 
 class Tool(Request):

@@ -11,6 +11,7 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.generation import GenerationInput
 from stoker_schemas.model_config import ModelConfig
 from stoker_schemas.tools import extend_calls
+from stoker_workers.json_schema.forms import for_xgrammar
 from stoker_workers.text.detokenizer import Detokenizer
 from stoker_workers.text.harmony import HarmonyParser
 from stoker_workers.text.json_calls import JsonCallParser
@@ -174,7 +175,7 @@ def test_the_structure_of_calls_takes_the_familys_own_and_no_wrong_argument(load
     parsers = load(family)
     vocabulary = parsers.vocabulary
     info = xgrammar.TokenizerInfo.from_huggingface(vocabulary.tokenizer, stop_token_ids=vocabulary.eos)
-    tag = {"type": "structural_tag", "format": start(parsers, **options)[2].form}
+    tag = {"type": "structural_tag", "format": for_xgrammar(start(parsers, **options)[2].form, "all")}
     grammar = xgrammar.GrammarCompiler(info, max_threads=1).compile_structural_tag(json.dumps(tag))
 
     def takes(output):

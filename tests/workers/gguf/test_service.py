@@ -133,6 +133,24 @@ def test_structures_hold(client):
     assert re.fullmatch("(tea|[xyz])!", output(client, QUESTION | {"structured": {"grammar": grammar}}).text)
 
 
+def test_a_schema_holds_as_on_vllm_and_its_misses_are_named(client):
+    properties = {
+        "price": {"type": "number", "minimum": 3, "maximum": 4, "multipleOf": 0.25},
+        "share": {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
+        "code": {"type": "string", "pattern": '^é"', "maxLength": 4},
+        "day": {"type": "string", "format": "date"},
+        "note": {"type": "string", "minLength": 1, "maxLength": 3},
+        "tags": {"type": "array", "items": {"const": "a"}, "minItems": 2, "maxItems": 2},
+    }
+    schema = {"properties": properties, "required": list(properties)}
+    unique = schema | {"allOf": [{"properties": {"tags": {"uniqueItems": True}}}]}
+    given = QUESTION | {"structured": {"json_schema": unique, "compact": True}, "max_new_tokens": 120}
+    job = client.run("generation", given)
+    jsonschema.validate(json.loads(job.text), schema)
+    assert job.text.endswith(',"tags":["a","a"]}')
+    assert [(warning.code, "$.tags" in warning.message) for warning in job.warnings] == [("schema_not_met", True)]
+
+
 def test_characters_that_span_tokens_come_whole_with_all_their_tokens(client):
     text = 'a🦀漢"\u2028é'
     written = output(client, QUESTION | {"structured": {"choice": [text]}}, 30)
@@ -156,8 +174,6 @@ def test_characters_that_span_tokens_come_whole_with_all_their_tokens(client):
         ({"structured": {"grammar": "root ::= missing"}}, "structured.grammar", "cannot compile"),
         ({"structured": {"grammar": "%llguidance {}"}}, "structured.grammar", "cannot compile"),
         ({"structured": {"regex": "a(?=b)"}}, "structured.regex", "lookaround"),
-        ({"structured": {"json_schema": {"type": "number", "minimum": 3}}}, "structured.json_schema", "minimum"),
-        ({"structured": {"json_schema": {"type": "string", "pattern": "a"}}}, "structured.json_schema", "must start"),
         ({"adapter": "narrow"}, "adapter", "incorrect shape"),
         ({"adapter": "other"}, "adapter", "architecture qwen2"),
     ],

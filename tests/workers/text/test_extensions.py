@@ -136,6 +136,16 @@ def test_a_demanded_call_is_made_and_fits_its_schema(client, choice):
     assert (job.text, job.result.outputs[0].finish_reason, job.warnings) == ("", "tool_call", [])
 
 
+def test_a_forced_call_that_misses_its_schema_says_where(client):
+    tags = {"type": "array", "items": {"const": "a"}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    tool = {"function": {"name": "label", "parameters": {"properties": {"tags": tags}, "required": ["tags"]}}}
+    forced = {"tools": [tool], "tool_choice": {"function": {"name": "label"}}, "logit_bias": {"2": 50}}
+    job = run(client, CHAT | NO_THINKING | forced)
+    assert calls_of(job) == [("label", {"tags": ["a", "a"]})]
+    assert [warning.code for warning in job.warnings] == ["schema_not_met"]
+    assert "a call of 'label' in the output, at $.tags" in job.warnings[0].message
+
+
 def test_with_tool_choice_none_a_call_stays_text(client):
     text = call("tide", {"hour": 1})
     [output] = run(client, saying(client, text, CHAT | NO_THINKING) | {"tool_choice": "none"}).result.outputs
@@ -187,8 +197,8 @@ def test_the_operators_stopping_rule_and_output_parser(client):
                 "apply_chat_template": True,
                 "tools": [{"function": {"name": "f", "strict": True, "parameters": {"type": "x"}}}],
             },
-            "tools",
-            "Does not compile",
+            "tools.0.function.parameters",
+            "type must be one of",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

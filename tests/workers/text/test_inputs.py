@@ -7,11 +7,10 @@ from stoker_schemas.embed import EmbedInput
 from stoker_schemas.errors import Failure, describe
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.generation import GenerationInput
-from stoker_schemas.json_schemas import unenforced
 from stoker_schemas.model_config import ModelConfig
 
 TOOL = {"function": {"name": "f"}}
-LOOSE = {"type": "array", "uniqueItems": True}
+ELSEWHERE = {"$ref": "other.json"}
 
 
 def turn(*content, **fields):
@@ -54,6 +53,8 @@ def with_tools(*tools, **options):
             "structured.structural_tag.or.elements.0.regex.patern",
             "Did you mean 'pattern'?",
         ),
+        ({"structured": {"regex": "a", "compact": True}}, "structured.compact", "no effect on regex"),
+        ({"structured": {"compact": True}}, "structured.json_schema", "got none"),
         ({"tools": [TOOL]}, "tools", "Needs messages"),
         ({"tool_choice": "required"}, "tool_choice", "without tools"),
         (with_tools(TOOL, TOOL), "tools", "Two are named 'f'"),
@@ -61,7 +62,7 @@ def with_tools(*tools, **options):
         (with_tools(TOOL, tool_choice={"name": "f"}), "tool_choice.name", "Unknown field"),
         (with_tools(TOOL, tool_choice="required", structured={"regex": "a"}), "structured", "demands a call"),
         (
-            with_tools({"function": {"name": "f", "parameters": LOOSE}}, tool_choice="required"),
+            with_tools({"function": {"name": "f", "parameters": ELSEWHERE, "strict": True}}),
             "tools.0.function.parameters",
             "set strict to false",
         ),
@@ -105,26 +106,13 @@ def test_base64_is_read_as_encoders_write_it(digits):
 
 
 @pytest.mark.parametrize(
-    ("schema", "reason"),
-    [
-        ({"properties": {"a": {"items": LOOSE}}}, "'#/properties/a/items': uniqueItems"),
-        ({"anyOf": [{"type": "null"}, {"type": "integer", "not": {}}]}, "'#/anyOf/1': not"),
-        ({"$ref": "other.json"}, "into this schema"),
-        ({"minimum": 0}, "needs a type"),
-        ({"type": "object", "required": ["a"]}, "'a' is required, but not in properties"),
-        ({"anyOf": [{}], "properties": {"a": {}}}, "properties cannot be enforced beside anyOf"),
-        ({"allOf": [{}, {}]}, "more than one"),
-        ({"type": "string", "format": "colour"}, "format must be one of"),
-        ({"type": "string", "pattern": "a", "maxLength": 3}, "maxLength cannot be enforced beside pattern"),
-    ],
+    ("parameters", "is_strict"), [({"properties": {"a": {"uniqueItems": True}}}, True), (ELSEWHERE, False)]
 )
-def test_a_schema_that_would_not_be_enforced_is_found(schema, reason):
-    assert reason in unenforced(schema)
-
-
-def test_names_and_values_in_a_schema_are_not_taken_for_keywords():
-    properties = {"not": {"const": {"if": 1}}, "minimum": {"$ref": "#/$defs/a", "description": "d"}}
-    assert unenforced({"type": "object", "properties": properties, "required": ["not"], "$defs": {"a": {}}}) is None
+def test_a_forced_tool_is_strict_where_its_schema_can_be(parameters, is_strict):
+    tool = {"function": {"name": "f", "parameters": parameters}}
+    given = GenerationInput.model_validate(with_tools(tool, tool_choice="required"))
+    assert given.is_strict(given.tools[0]) == is_strict
+    assert given.stored()["tools"] == [tool]
 
 
 def test_an_embed_job_is_bounded_by_the_size_of_its_result():

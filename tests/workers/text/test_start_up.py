@@ -58,17 +58,15 @@ def test_a_templates_refusal_is_passed_on():
 
 async def test_a_structure_that_compiles_for_too_long_is_refused_and_the_next_one_is_not(vocabulary):
     grammars = Grammars(vocabulary.tokenizer, 49_152, seconds=3)
-    strings = {f"s{size}": {"type": "string", "maxLength": size} for size in range(100, 1000)}
-    slow = {"type": "json_schema", "json_schema": {"type": "object", "properties": strings}}
+    slow = {"type": "or", "elements": [{"type": "regex", "pattern": f"[^{size}]{{99}}"} for size in range(100, 1000)]}
     try:
         abandoned = asyncio.create_task(grammars.checked({"type": "regex", "pattern": "(a"}, "first"))
         await asyncio.sleep(0)
         abandoned.cancel()
         with pytest.raises(Failure, match="did not compile within 3 s"):
             await grammars.checked(slow, "second")
-        assert (
-            json.loads(await grammars.checked({"type": "regex", "pattern": "a"}, "third"))["format"]["pattern"] == "a"
-        )
+        compiled = await grammars.checked({"type": "regex", "pattern": "a"}, "third")
+        assert json.loads(compiled.text)["format"]["pattern"] == "a"
     finally:
         await grammars.close()
 

@@ -78,12 +78,31 @@ DRAWS = {
     "cut and ruled": {"seed": 2, "typical_p": 0.9, "no_repeat_ngram_size": 9},
 }
 
+# A prompt that repeats the value makes the model copy it, unless the grammar is in its way.
+COPIES = {
+    "prefix": ({"type": "string", "pattern": "^ftp://"}, "ftp://harbour.net"),
+    "suffix": ({"type": "string", "pattern": r"\.csv$"}, "tides.csv"),
+    "middle": ({"type": "string", "pattern": "[0-9]"}, "pier 17"),
+    "quotes": ({"type": "string", "minLength": 1, "maxLength": 20}, 'A "red" lamp'),
+    "any items": ({"type": "array", "minItems": 1}, ["oil"]),
+}
+TWINS = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+SCHEMAS = {
+    "compact": {"json_schema": KEEPER, "compact": True},
+    "twins": {"json_schema": {"properties": {"pair": TWINS}, "required": ["pair"]}},
+    "tagged twins": {"structural_tag": {"type": "tag"} | tag("j", {"type": "json_schema", "json_schema": TWINS})},
+}
+
 
 @pytest.fixture(scope="module")
 def jobs(text_cluster):
     inputs = {name: {"structured": structure} for name, (structure, _) in CASES.items()}
     inputs["separated"]["logit_bias"] = {"2": 20}
     inputs |= {name: {"structured": {"json_schema": KEEPER}} | draw for name, draw in DRAWS.items()}
+    inputs |= {name: {"structured": structured} for name, structured in SCHEMAS.items()}
+    for name, (schema, value) in COPIES.items():
+        structured = {"json_schema": {"properties": {"v": schema}, "required": ["v"]}}
+        inputs[name] = {"prompt": f"{json.dumps({'v': value})}\n" * 4, "structured": structured}
     return submit_all(text_cluster.client, {name: {"prompt": STORY} | given for name, given in inputs.items()})
 
 
@@ -97,6 +116,32 @@ def test_the_output_has_its_structure(text_cluster, jobs, name):
 @pytest.mark.parametrize("name", DRAWS)
 def test_json_validates_against_its_schema(text_cluster, jobs, name):
     jsonschema.validate(json.loads(finished(text_cluster.client, jobs[name]).text), KEEPER)
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_value_that_meets_the_schema_is_not_cut_or_changed(text_cluster, jobs, name):
+    job = finished(text_cluster.client, jobs[name])
+    assert (json.loads(job.text), job.warnings) == ({"v": COPIES[name][1]}, [])
+
+
+def test_compact_json_has_no_whitespace(text_cluster, jobs):
+    text = finished(text_cluster.client, jobs["compact"]).text
+    jsonschema.validate(json.loads(text), KEEPER)
+    assert text == json.dumps(json.loads(text), separators=(",", ":"), ensure_ascii=False)
+
+
+@pytest.mark.parametrize(("name", "place"), [("twins", "$.pair"), ("tagged twins", "$")])
+def test_what_the_grammar_cannot_enforce_is_checked_on_the_output(text_cluster, jobs, name, place):
+    [warning] = finished(text_cluster.client, jobs[name]).warnings
+    assert warning.code == "schema_not_met"
+    assert f"at {place}: an item is repeated" in warning.message
+
+
+def test_a_schema_that_gives_no_grammar_is_loosened_and_says_so(client):
+    given = {"prompt": STORY, "structured": {"json_schema": {"$ref": "#"}}, "max_new_tokens": 2}
+    warning = finished(client, client.submit("generation", given)).warnings[0]
+    assert warning.code == "schema_loosened"
+    assert "no value meets it" in warning.message
 
 
 def test_json_cannot_loop_on_whitespace(client):
@@ -121,9 +166,8 @@ def test_an_output_that_is_cut_short_carries_a_warning(client, cut):
         ({"regex": "a" * 200_000}, "at most 131072 bytes"),
         ({"grammar": "root ::= other"}, 'Rule "other" is not defined'),
         ({"grammar": "root ::= root"}, "No text matches"),
-        ({"json_schema": {"type": "strin"}}, 'Unsupported type "strin"'),
+        ({"json_schema": {"type": "strin"}}, "Did you mean 'string'?"),
         ({"json_schema": {"const": "\ud83e"}}, "lone surrogates"),
-        ({"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems cannot be enforced"),
         ({"structural_tag": {"type": "triggered_tags", "triggers": ["["]} | TAGS}, "does not match any trigger"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,23 +1,14 @@
 """Writes structures in GBNF, llama.cpp's form of grammar. What cannot be written raises `ValueError`."""
 
-import copy
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json
-from stoker_schemas.json_schemas import walk
-
-# Python's own parser of regular expressions, which has no public name.
-_parse_regex = re._parser.parse  # type: ignore[attr-defined]
+from stoker_schemas.patterns import parse_regex
 
 _CLASSES = {"DIGIT": "0-9", "WORD": "a-zA-Z0-9_", "SPACE": r" \t\n\r"}
-_SHORTHANDS = {r"\d": _CLASSES["DIGIT"], r"\w": _CLASSES["WORD"], r"\s": " "}
 _PIECE = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|#.*|\{[^}]*\}|(?P<name>[A-Za-z_][\w-]*)')
-_IGNORED = ("patternProperties", "propertyNames", "minProperties", "maxProperties")
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-_FORMATS = ("date", "time", "date-time", "uuid")
 
 
 def from_choice(texts: Iterable[str]) -> str:
@@ -26,7 +17,7 @@ def from_choice(texts: Iterable[str]) -> str:
 
 def from_regex(pattern: str) -> str:
     try:
-        parsed = _parse_regex(pattern)
+        parsed = parse_regex(pattern)
     except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"Does not compile: {error}.") from None
     if parsed.state.flags & ~re.UNICODE:
@@ -44,25 +35,10 @@ def numbered(grammar: str) -> str:
     return _PIECE.sub(rename, grammar)
 
 
-def enforceable(schema: Json) -> Json:
-    """The schema as llama.cpp reads it. It would pass over some keywords without a word."""
-    schema = copy.deepcopy(schema)
-    for place, part in walk(schema):
-        kinds = part["type"] if isinstance(part.get("type"), list) else [part.get("type")]
-        ignored = [name for name in (*_IGNORED, *(_BOUNDS if "number" in kinds else ())) if name in part]
-        if "string" in kinds and part.get("format", "date") not in _FORMATS:
-            ignored.append(f"format {part['format']}")
-        if ignored:
-            raise ValueError(f"At {quoted(place)}: a GGUF model cannot enforce {ignored[0]}.")
-        if isinstance(part.get("pattern"), str):
-            part["pattern"] = re.sub(r"\[(?:\\.|[^\]\\])*\]|\\.", _without_shorthands, part["pattern"])
-    return schema
-
-
-def _without_shorthands(piece: re.Match[str]) -> str:
-    if piece[0] in _SHORTHANDS:
-        return f"[{_SHORTHANDS[piece[0]]}]"
-    return re.sub(r"\\.", lambda escape: _SHORTHANDS.get(escape[0], escape[0]), piece[0])
+def from_rules(grammar: Json) -> str:
+    """The grammar of a JSON schema."""
+    terminals = {name: _sequence(parse_regex(pattern)) for name, pattern in grammar["terminals"].items()}
+    return "\n".join(f"{name} ::= {body}" for name, body in (grammar["rules"] | terminals).items())
 
 
 def _sequence(items: Iterable[tuple[Any, Any]]) -> str:

@@ -1,41 +1,47 @@
 """Tries each structure on the server before a job uses it. llama.cpp would ignore a grammar that it cannot compile."""
 
-import hashlib
-from collections import OrderedDict
+import asyncio
 
-from stoker_schemas.codec import Json, dumps, well_formed
+from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.structured import Structured
 from stoker_workers.gguf import gbnf
 from stoker_workers.gguf.server import LlamaServer, Refused
 from stoker_workers.gguf.slots import Slots
+from stoker_workers.json_schema.compiled import Compiled, Recent, in_most_detail
+from stoker_workers.json_schema.forms import Detail
+from stoker_workers.json_schema.process import SchemaProcess
 
-_REMEMBERED = 256
 _MARK = "~"
 
 
 class Structures:
-    def __init__(self, server: LlamaServer, slots: Slots) -> None:
-        self._server, self._slots = server, slots
-        self._compiled: OrderedDict[bytes, str] = OrderedDict()
+    def __init__(self, server: LlamaServer, slots: Slots, schemas: SchemaProcess) -> None:
+        self._server, self._slots, self._schemas = server, slots, schemas
+        self._compiled = Recent()
 
-    async def grammar_of(self, structured: Structured) -> str:
+    async def grammar_of(self, structured: Structured) -> Compiled:
         """Raises `Failure`."""
-        key = hashlib.sha256(dumps(structured.model_dump()).encode()).digest()
-        if (grammar := self._compiled.get(key)) is None:
+        option = f"structured.{structured.form}"
+
+        async def attempt(detail: Detail) -> str:
             try:
-                grammar = self._compiled[key] = await self._compile(structured)
+                return await self._compile(structured, detail)
             except (ValueError, Refused) as error:
                 reason = error.reason if isinstance(error, Refused) else str(error)
-                raise refused_option(f"structured.{structured.form}", reason, Code.UNSUPPORTED) from None
-            if len(self._compiled) > _REMEMBERED:
-                self._compiled.popitem(last=False)
-        return grammar
+                raise refused_option(option, reason, Code.UNSUPPORTED) from None
 
-    async def _compile(self, structured: Structured) -> str:
+        async def compiled() -> Compiled:
+            if structured.json_schema is None:
+                return Compiled(await attempt("all"))
+            return await in_most_detail(attempt, option)
+
+        return await self._compiled.get(structured.model_dump(), compiled)
+
+    async def _compile(self, structured: Structured, detail: Detail) -> str:
         if structured.json_schema is not None:
-            schema = gbnf.enforceable(structured.json_schema)
-            written = (await self._one_token({"json_schema": schema}))["generation_settings"]["grammar"]
+            grammar = await self._schemas.grammar(structured.json_schema, structured.compact, detail)
+            written = await asyncio.to_thread(gbnf.from_rules, grammar)
         elif structured.choice:
             written = gbnf.from_choice(structured.choice)
         elif structured.regex:
@@ -46,7 +52,7 @@ class Structures:
             raise ValueError("A GGUF model takes a JSON schema, a regular expression, a grammar or a choice.")
         if well_formed(written) != written or "\0" in written:
             raise ValueError("Has lone surrogates or NUL, which no model can write.")
-        rules = gbnf.numbered(written)
+        rules = await asyncio.to_thread(gbnf.numbered, written)
         # Only a grammar that compiles can force a token that the model is steered away from.
         trial = {"grammar": f'root ::= "{_MARK}" "\\x01" r0\n{rules}\n', "logit_bias": [[_MARK, -100]]}
         if (await self._one_token(trial))["content"] != _MARK:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from stoker_schemas.chat_template import ChatTemplate
@@ -21,6 +22,7 @@ from stoker_workers.gguf.server import LlamaServer
 from stoker_workers.gguf.slots import Slots
 from stoker_workers.gguf.split_characters import left_out
 from stoker_workers.gguf.structures import Structures
+from stoker_workers.json_schema.process import SchemaProcess
 from stoker_workers.runner import Work
 from stoker_workers.text.job import GenerationJob, Step
 from stoker_workers.text.model import Prompt
@@ -54,7 +56,7 @@ class GgufTextRunner(GgufRunner):
         await self._build_tokenizer(header)
         self._vocabulary = _Vocabulary(self._server, self._backend, template, await self._ending_tokens())
         self._slots = Slots(self._sizes.slots, self._sizes.cache_tokens)
-        self._structures = Structures(self._server, self._slots)
+        self._structures = Structures(self._server, self._slots, self._schemas)
         self._limits = ModelLimits(
             context_length=self._sizes.context,
             vocab_size=len(header["tokenizer.ggml.tokens"]),
@@ -84,7 +86,7 @@ class GgufTextRunner(GgufRunner):
         prompt = Prompt(ids, *job_input.new_token_range(len(ids), self._sizes.context))
         options = options_of(job_input, self._sizes.context, bool(self._plugins))
         if job_input.structured:
-            options["grammar"] = await self._structures.grammar_of(job_input.structured)
+            options["grammar"] = (await self._structures.grammar_of(job_input.structured)).for_job(work)
         async with self._adapters.using(job_input.adapter, work) as adapter:
             options["lora"] = self._loras.scales(adapter)
             sampler = _Sampler(self._server, self._slots, self._backend, work, prompt, options, job_input.seed or 0)
@@ -93,12 +95,21 @@ class GgufTextRunner(GgufRunner):
                 "vocabulary": self._vocabulary,
                 "plugins": self._plugins,
                 "adapter": adapter,
+                "schemas": self._schemas,
             }
             try:
                 return await GenerationJob(work, sampler, **parts).run()
             except _Diverged:
                 work.start_over("llama.cpp did not write the structure's start in the same way again.")
                 return await GenerationJob(work, sampler, **parts).run()
+
+    async def close(self) -> None:
+        await self._schemas.close()
+        await super().close()
+
+    @cached_property
+    def _schemas(self) -> SchemaProcess:
+        return SchemaProcess()
 
     async def change_adapters(self, adapters: dict[str, str]) -> ModelLimits:
         await self._adapters.change(adapters)

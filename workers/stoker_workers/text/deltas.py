@@ -5,6 +5,7 @@ from typing import Any
 
 from stoker_schemas.codec import Json, dumps, loads
 from stoker_schemas.events import coalesce
+from stoker_schemas.tools import extend_calls
 from stoker_workers.text.detokenizer import Detokenizer
 from stoker_workers.text.parsing import Splitter
 
@@ -27,12 +28,9 @@ class DeltaBuilder:
             splitter,
             parsers,
         )
-        self._text, self.has_text = "", False
+        self.text = ""
+        self.calls: list[Json] = []
         self.parse_errors: dict[str, str] = {}
-
-    @property
-    def has_calls(self) -> bool:
-        return bool(self._splitter and self._splitter.calls)
 
     def feed(self, tokens: Sequence[int]) -> Json:
         """Takes at least one token. The delta has those that came before the end."""
@@ -42,14 +40,13 @@ class DeltaBuilder:
         else:
             text, count = self.detokenizer.feed(tokens)
             delta = {"index": self._index, "text": text, "token_ids": list(tokens[:count])}
-        self.has_text |= bool(delta["text"])
+        self.text += delta["text"]
+        extend_calls(self.calls, delta.get("tool_calls", []))
         reason = delta["finish_reason"] = self.detokenizer.finish_reason
-        if reason and reason != "length" and self.has_calls:
+        if reason and reason != "length" and self.calls:
             delta["finish_reason"] = "tool_call"
-        if self._parsers:
-            self._text += delta["text"]
-            if reason:
-                delta["parsed"] = {name: self._parse(name) for name in self._parsers}
+        if self._parsers and reason:
+            delta["parsed"] = {name: self._parse(name) for name in self._parsers}
         if self._echo:
             delta["text"], self._echo = self._echo + delta["text"], ""
         return delta
@@ -62,7 +59,7 @@ class DeltaBuilder:
 
     def _parse(self, name: str) -> Any:
         try:
-            return loads(dumps(self._parsers[name](self._text)))
+            return loads(dumps(self._parsers[name](self.text)))
         except ValueError as error:
             self.parse_errors[name] = str(error)
             return None

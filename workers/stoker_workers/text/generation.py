@@ -39,6 +39,7 @@ class Generator:
             plugins=self.plugins,
             adapter=model.adapter,
             parsing=parsing,
+            schemas=self.grammars.schemas,
         )
         return await job.run()
 
@@ -50,12 +51,14 @@ class Generator:
             forms[f"structured.{job_input.structured.form}"] = (
                 parsing.frame(answer) if parsing and parsing.frame else answer
             )
-        tags = [await self.grammars.checked(form, option, work.alive) for option, form in forms.items()]
-        if len(tags) > 1:
-            return await self.grammars.checked(
-                {"type": "or", "elements": list(forms.values())}, "structured", work.alive
-            )
-        return tags[0] if tags else None
+        if not forms:
+            return None
+        for option, form in forms.items():
+            compiled = await self.grammars.checked(form, option, work.alive)
+        if len(forms) > 1:
+            either = {"type": "or", "elements": list(forms.values())}
+            compiled = await self.grammars.checked(either, "structured", work.alive)
+        return compiled.for_job(work)
 
 
 @dataclass

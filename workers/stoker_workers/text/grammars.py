@@ -1,7 +1,6 @@
 """Compiles each structure once in a process that can be killed, so that a bad one never reaches the engine."""
 
 import asyncio
-import copy
 import hashlib
 import json
 import re
@@ -15,14 +14,14 @@ import psutil
 
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.errors import Code, Failure, refused_option
-from stoker_schemas.json_schemas import walk
 from stoker_workers.forking.children import Piped, start_piped
+from stoker_workers.json_schema.compiled import Compiled, Recent, in_most_detail
+from stoker_workers.json_schema.forms import Detail, has_schema
+from stoker_workers.json_schema.process import SchemaProcess
 
 COMPILE_SECONDS = 30
 _MEMORY_BYTES = 4 * 2**30
 _REMEMBERED = 4096
-# Room to indent, but not to write blanks for ever.
-_WHITESPACE = 12
 _WHERE_IN_XGRAMMAR = re.compile(r"^\[[\d:]+\] \S+: (Check failed: .*? is false: )?(Invalid structural tag error: )?")
 
 
@@ -30,12 +29,24 @@ class Grammars:
     def __init__(self, tokenizer: Any, vocab_size: int, seconds: float = COMPILE_SECONDS) -> None:
         self._tokenizer, self._vocab_size, self._seconds = tokenizer, vocab_size, seconds
         self._verdicts: OrderedDict[bytes, str] = OrderedDict()
+        self._compiled = Recent()
+        self.schemas = SchemaProcess()
         self._process: Piped | None = None
         self._turn = asyncio.Lock()
 
-    async def checked(self, form: Json, option: str, alive: Callable[[], None] = lambda: None) -> str:
-        """The structural tag for the engine. Raises `Failure`, naming `option`, if it does not compile."""
-        tag = json.dumps({"type": "structural_tag", "format": _bounded(form)}, ensure_ascii=False)
+    async def checked(self, form: Json, option: str, alive: Callable[[], None] = lambda: None) -> Compiled:
+        """Raises `Failure`, naming `option`, if it does not compile. A schema is loosened until it does."""
+        if not has_schema(form):
+            return Compiled(await self._checked(form, option, alive))
+
+        async def attempt(detail: Detail) -> str:
+            alive()
+            return await self._checked(await self.schemas.for_xgrammar(form, detail), option, alive)
+
+        return await self._compiled.get(form, lambda: in_most_detail(attempt, option))
+
+    async def _checked(self, form: Json, option: str, alive: Callable[[], None]) -> str:
+        tag = json.dumps({"type": "structural_tag", "format": form}, ensure_ascii=False)
         if well_formed(tag) != tag:
             raise refused_option(option, "Has lone surrogates, which no model can write.")
         key = hashlib.sha256(tag.encode()).digest()
@@ -53,6 +64,10 @@ class Grammars:
         return tag
 
     async def close(self) -> None:
+        await self.schemas.close()
+        await self._stop()
+
+    async def _stop(self) -> None:
         process, self._process = self._process, None
         if process:
             await process.kill()
@@ -68,7 +83,7 @@ class Grammars:
             answer, why_not = b"", f"it did not compile within {self._seconds:g} s"
         if not answer:
             # Not remembered, since a busy machine may be the cause.
-            await self.close()
+            await self._stop()
             return f"Is too complex: {why_not}."
         reason = self._verdicts[key] = str(json.loads(answer))
         if len(self._verdicts) > _REMEMBERED:
@@ -88,31 +103,6 @@ class Grammars:
     async def _ask(self, question: str) -> bytes:
         assert self._process
         return await self._process.ask(f"{json.dumps(question)}\n".encode())
-
-
-def _bounded(form: Any) -> Any:
-    """The format, with a limit on the whitespace in its JSON."""
-    if isinstance(form, list):
-        return [_bounded(item) for item in form]
-    if not isinstance(form, dict):
-        return form
-    if form.get("type") == "qwen_xml_parameter":
-        form = form | {"type": "json_schema", "style": "qwen_xml"}
-    if form.get("type") == "json_schema":
-        return form | {"max_whitespace_cnt": _WHITESPACE, "json_schema": _lengths_as_patterns(form)}
-    return {key: _bounded(value) for key, value in form.items()}
-
-
-def _lengths_as_patterns(form: Json) -> Any:
-    """xgrammar lets a string of bounded length hold raw control characters, which is not JSON."""
-    schema = copy.deepcopy(form["json_schema"])
-    for _, part in walk(schema) if form.get("style", "json") == "json" else ():
-        least, most = part.get("minLength", 0), part.get("maxLength", "")
-        if (least or most != "") and isinstance(least, int) and part.keys().isdisjoint(("pattern", "format")):
-            part["pattern"] = rf'^[^"\\\x00-\x1f]{{{least},{most}}}$'
-            for keyword in ("minLength", "maxLength"):
-                part.pop(keyword, None)
-    return schema
 
 
 def _serve() -> None:

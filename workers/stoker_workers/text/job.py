@@ -10,6 +10,7 @@ from stoker_schemas.errors import Code, Failure, refused_option
 from stoker_schemas.events import fold
 from stoker_schemas.generation import GenerationInput
 from stoker_workers.engine.together import together
+from stoker_workers.json_schema.process import SchemaProcess
 from stoker_workers.runner import Work
 from stoker_workers.text.adapters import Adapter
 from stoker_workers.text.deltas import DeltaBuilder
@@ -17,6 +18,7 @@ from stoker_workers.text.detokenizer import Detokenizer, ending_tokens
 from stoker_workers.text.model import Prompt, adapter_checkpoint
 from stoker_workers.text.parsing import Parsing
 from stoker_workers.text.plugins import Plugins
+from stoker_workers.text.schema_checks import SchemaChecks
 from stoker_workers.text.vocabulary import BaseVocabulary
 
 # JSON has no infinity.
@@ -66,12 +68,14 @@ class GenerationJob:
         plugins: Plugins,
         adapter: Adapter | None,
         parsing: Parsing | None = None,
+        schemas: SchemaProcess | None = None,
     ) -> None:
         job_input = work.input
         assert isinstance(job_input, GenerationInput)
         self._work, self._input, self._sampler = work, job_input, sampler
         self._prompt, self._vocabulary, self._plugins, self._parsing = prompt, vocabulary, plugins, parsing
         self._structured = sampler.has_structure
+        self._checks = SchemaChecks(schemas, job_input) if schemas and self._structured else None
         self._ranked = job_input.uses("best_of")
         self._candidates: Json = {}
         """With `best_of`, the result that nobody sees yet."""
@@ -131,7 +135,11 @@ class GenerationJob:
                     # Later outputs find the first one's prompt in the cache, which saves the job nothing.
                     self._cached = step.cached_tokens if self._cached is None else self._cached
                     more = {"prompt_tokens": self._scored_prompt(step.prompt_logprobs)} if scores_prompt else None
-                    self._report(builder, builder.feed(step.token_ids), step.logprobs, more)
+                    delta = builder.feed(step.token_ids)
+                    # Before the last delta, since a job that resumes does not look at a finished output again.
+                    if delta["finish_reason"]:
+                        await self._note_flaws(builder, delta)
+                    self._report(delta, step.logprobs, more)
                     scores_prompt = False
                 else:
                     self._work.alive()
@@ -158,7 +166,7 @@ class GenerationJob:
             return refused_option("structured" if self._input.structured else "tools", why)
         return Failure(Code.RUNNER_FAILED, f"The engine ended the output early: {reason}.")
 
-    def _report(self, builder: DeltaBuilder, delta: Json, logprobs: list[Any] | None, more: Json | None) -> None:
+    def _report(self, delta: Json, logprobs: list[Any] | None, more: Json | None) -> None:
         ids, alternatives = delta["token_ids"], self._input.logprobs
         if logprobs:
             steps = list(zip(ids, logprobs, strict=False))
@@ -168,8 +176,6 @@ class GenerationJob:
                     self._scored(token, scores, alternatives) | {"text": self._spellers[delta["index"]](token)}
                     for token, scores in steps
                 ]
-        if delta["finish_reason"]:
-            self._note_flaws(builder, delta)
         self._written += len(ids)
         progress = {"done": self._written, "total": self._total, "unit": "tokens"}
         usage = {"prompt_tokens": self._prompt.length, "output_tokens": self._written, "cached_tokens": self._cached}
@@ -182,15 +188,18 @@ class GenerationJob:
             update = {"progress": progress}
         self._work.report(update, self._checkpoint)
 
-    def _note_flaws(self, builder: DeltaBuilder, last: Json) -> None:
+    async def _note_flaws(self, builder: DeltaBuilder, last: Json) -> None:
         flaws = self._warnings[last["index"]] = {}
         ended_itself = last["token_ids"][-1] in ending_tokens(self._input, self._vocabulary)
         demanded = self._input.structured or self._input.must_call
-        if (self._structured or builder.has_calls) and not ended_itself:
+        if (self._structured or builder.calls) and not ended_itself:
             cause = "its maximum length" if last["finish_reason"] == "length" else "a stop string or rule"
             flaws["structure_cut_short"] = f"An output was ended by {cause}, so its structure may be incomplete."
-        elif self._parsing and demanded and not (builder.has_text or builder.has_calls):
+        elif self._parsing and demanded and not (builder.text or builder.calls):
             flaws["structure_cut_short"] = "An output ended inside its reasoning, before its structure began."
+        elif self._checks:
+            flaws |= await self._checks.warnings(last["index"], builder.text, builder.calls)
+            self._work.alive()
         for name, error in builder.parse_errors.items():
             flaws["output_not_parsed"] = f"Output parser {name!r} refused an output: {error}"
         if not self._ranked:

@@ -8,6 +8,7 @@ _MODULES = (
     "stoker_workers.text.runner",
     "stoker_workers.text.generation",
     "stoker_workers.text.processors",
+    "stoker_workers.json_schema.tags",
     "stoker_workers.beam.job",
     "stoker_workers.beam.scheduler",
     "vllm.parser.harmony",

@@ -1,0 +1,72 @@
+"""Structures that an engine has been seen to compile. A schema that it cannot is loosened, and not refused."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from stoker_schemas.codec import Json, dumps
+from stoker_schemas.errors import Code, Failure, refused_option
+from stoker_workers.json_schema.forms import Detail
+from stoker_workers.json_schema.process import NoAnswer
+from stoker_workers.runner import Work
+
+_REMEMBERED = 4096
+_REMEMBERED_CHARACTERS = 2**25
+_LOOSER: dict[Detail, str] = {
+    "outline": "The grammar follows the schema without its rules for strings.",
+    "none": "The grammar admits any JSON, and does not follow the schema.",
+}
+
+
+class Compiled(NamedTuple):
+    text: str
+    """What the engine is given."""
+    loosened: str | None = None
+    """Why it follows less of its schemas than a grammar can, if so."""
+
+    def for_job(self, work: Work) -> str:
+        if self.loosened:
+            work.warn("schema_loosened", self.loosened)
+        return self.text
+
+
+async def in_most_detail(attempt: Callable[[Detail], Awaitable[str]], option: str) -> Compiled:
+    """Raises `Failure` if the structure does not compile even without its schemas."""
+
+    async def compiled(detail: Detail) -> str:
+        try:
+            return await attempt(detail)
+        except NoAnswer as why:
+            raise refused_option(option, f"Cannot be written as a grammar: {why}.") from None
+
+    failures: list[Failure] = []
+    for detail in ("all", *_LOOSER):
+        try:
+            text = await compiled(detail)
+        except Failure as failure:
+            if failure.code == Code.RUNNER_FAILED:
+                raise
+            failures.append(failure)
+        else:
+            return Compiled(text, f"{_LOOSER[detail]} {failures[0].message}" if failures else None)
+    raise failures[-1]
+
+
+class Recent:
+    def __init__(self) -> None:
+        self._compiled: OrderedDict[bytes, Compiled] = OrderedDict()
+        self._characters = 0
+
+    async def get(self, structure: Json, make: Callable[[], Awaitable[Compiled]]) -> Compiled:
+        key = hashlib.sha256(dumps(structure).encode()).digest()
+        if key in self._compiled:
+            self._compiled.move_to_end(key)
+            return self._compiled[key]
+        compiled = await make()
+        if key not in self._compiled:
+            self._compiled[key] = compiled
+            self._characters += len(compiled.text)
+        while len(self._compiled) > _REMEMBERED or self._characters > _REMEMBERED_CHARACTERS:
+            self._characters -= len(self._compiled.popitem(last=False)[1].text)
+        return compiled
