@@ -3,8 +3,9 @@
 import json
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urldefrag
+from urllib.parse import unquote
 
 from stoker_schemas.base import quoted, suggestion, whole
 from stoker_schemas.codec import Json, well_formed
@@ -14,6 +15,9 @@ from stoker_schemas.places import nested
 Schema = Json | bool
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+ELSEWHERE = "$elsewhere"
+"""In a normalized schema, a `$ref` to another document. None is ever fetched."""
+
 _MAX_DEPTH = 64
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _ONE = (
@@ -95,7 +99,6 @@ class _Normalizer:
         self._references_stand_alone = "draft-0" in draft
         self._targets: list[tuple[Any, str]] = [(root, "#")]
         self._numbers = {id(root): 0}
-        self._named: Json | None = None
 
     def run(self) -> Json:
         # The list grows as references are met.
@@ -116,7 +119,9 @@ class _Normalizer:
         normal: Json = {}
         for name, value in keywords.items():
             inner = f"{place}/{name}"
-            if name in _REFERENCES:
+            if name in _REFERENCES and self._is_elsewhere(value):
+                normal[ELSEWHERE] = value
+            elif name in _REFERENCES:
                 normal["$ref"] = self._reference(value, place)
             elif name in _ONE:
                 normal[name] = self._part(value, inner, depth + 1)
@@ -127,6 +132,10 @@ class _Normalizer:
             else:
                 normal[name] = whole(value)
         return normal
+
+    def _is_elsewhere(self, reference: str) -> bool:
+        document = reference.partition("#")[0]
+        return bool(document) and document not in self._named
 
     def _reference(self, reference: str, place: str) -> str:
         try:
@@ -140,24 +149,25 @@ class _Normalizer:
         return f"#/$defs/{self._numbers[id(target)]}"
 
     def _resolve(self, reference: str) -> Any:
-        document, fragment = urldefrag(reference)
+        document, _, fragment = reference.partition("#")
         if fragment and not fragment.startswith("/"):
-            return self._by_name(f"#{fragment}")
-        target = self._by_name(document) if document else self._root
+            return self._named[f"#{fragment}"]
+        target = self._named[document] if document else self._root
         for step in unquote(fragment).split("/")[1:]:
             target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
         return target
 
-    def _by_name(self, name: str) -> Any:
-        if self._named is None:
-            self._named = {}
-            for part in (value for _, value in nested(self._root) if isinstance(value, dict)):
-                names = [part.get("$id"), part.get("id")]
-                names += [f"#{part[anchor]}" for anchor in ("$anchor", "$dynamicAnchor") if anchor in part]
-                for own in (own.removesuffix("#") for own in names if isinstance(own, str)):
-                    self._named.setdefault(own, part)
-                    self._named.setdefault(own.rpartition("/")[2], part)
-        return self._named[name]
+    @cached_property
+    def _named(self) -> Json:
+        """The parts that have an id or an anchor."""
+        named: Json = {}
+        for part in (value for _, value in nested(self._root) if isinstance(value, dict)):
+            names = [part.get("$id"), part.get("id")]
+            names += [f"#{part[anchor]}" for anchor in ("$anchor", "$dynamicAnchor") if anchor in part]
+            for name in (name.removesuffix("#") for name in names if isinstance(name, str)):
+                named.setdefault(name, part)
+                named.setdefault(name.rpartition("/")[2], part)
+        return named
 
 
 def _modern(part: Json) -> Json:

@@ -64,6 +64,14 @@ def test_json_inside_a_structural_tag_is_checked(tag, text):
     assert "an item is repeated" in miss_in(form, text.replace("_", "1"))
 
 
+def test_a_value_under_a_reference_to_another_document_is_free_and_is_not_passed_as_checked():
+    schema = {"properties": {"a": {"$ref": "other.json#/a"}, "b": {"type": "null"}}}
+    assert Grammar(schema).admits({"a": [1]})
+    assert Checker(schema).miss_in_json('{"b": null}') is None
+    with pytest.raises(ValueError, match="names another document"):
+        Checker(schema).miss_in_json('{"a": [1]}')
+
+
 async def test_a_pattern_that_takes_for_ever_costs_only_its_own_check():
     def checks(schema):
         given = {"prompt": "a", "n": 2, "seed": 1, "structured": {"json_schema": schema}}

@@ -97,7 +97,7 @@ def test_xml_parameters_follow_the_same_schemas():
     ("schema", "reason"),
     [
         ({"properties": {"a": {"items": {"type": "text"}}}}, "'#/properties/a/items': type must be one of"),
-        ({"anyOf": [TEXT, {"$ref": "other.json"}]}, "'#/anyOf/1': $ref must point into this schema"),
+        ({"anyOf": [TEXT, {"$ref": "#nobody"}]}, "'#/anyOf/1': $ref must point into this schema"),
         ({"$ref": "#/$defs/missing"}, "must point into this schema"),
         ({"properties": {"a": "string"}}, "a schema must be an object"),
         ({"pattern": "(a"}, "no regular expression"),

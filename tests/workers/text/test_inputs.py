@@ -10,7 +10,7 @@ from stoker_schemas.generation import GenerationInput
 from stoker_schemas.model_config import ModelConfig
 
 TOOL = {"function": {"name": "f"}}
-ELSEWHERE = {"$ref": "other.json"}
+BROKEN = {"$ref": "#/missing"}
 
 
 def turn(*content, **fields):
@@ -62,7 +62,7 @@ def with_tools(*tools, **options):
         (with_tools(TOOL, tool_choice={"name": "f"}), "tool_choice.name", "Unknown field"),
         (with_tools(TOOL, tool_choice="required", structured={"regex": "a"}), "structured", "demands a call"),
         (
-            with_tools({"function": {"name": "f", "parameters": ELSEWHERE, "strict": True}}),
+            with_tools({"function": {"name": "f", "parameters": BROKEN, "strict": True}}),
             "tools.0.function.parameters",
             "set strict to false",
         ),
@@ -106,11 +106,11 @@ def test_base64_is_read_as_encoders_write_it(digits):
 
 
 @pytest.mark.parametrize(
-    ("parameters", "is_strict"), [({"properties": {"a": {"uniqueItems": True}}}, True), (ELSEWHERE, False)]
+    ("parameters", "is_strict"), [({"properties": {"a": {"uniqueItems": True}}}, True), (BROKEN, False)]
 )
 def test_a_forced_tool_is_strict_where_its_schema_can_be(parameters, is_strict):
     tool = {"function": {"name": "f", "parameters": parameters}}
-    given = GenerationInput.model_validate(with_tools(tool, tool_choice="required"))
+    given = GenerationInput.model_validate({"prompt": "a"} | with_tools(tool, tool_choice="required"))
     assert given.is_strict(given.tools[0]) == is_strict
     assert given.stored()["tools"] == [tool]
 

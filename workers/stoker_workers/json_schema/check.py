@@ -11,7 +11,7 @@ from referencing import Registry
 
 from stoker_schemas.base import quoted
 from stoker_schemas.json_schemas import walk
-from stoker_schemas.normal_schema import Schema, normalized
+from stoker_schemas.normal_schema import ELSEWHERE, Schema, normalized
 from stoker_workers.json_schema.characters import python_pattern
 from stoker_workers.json_schema.formats import FORMATS
 from stoker_workers.json_schema.numbers import exact
@@ -37,7 +37,7 @@ class Checker:
         self._validator = _Validator(normal, registry=Registry())
 
     def miss_in_json(self, text: str) -> str | None:
-        """Where and how it fails the schema, if it does."""
+        """Where and how it fails the schema, if it does. Raises `ValueError` if that cannot be told."""
         try:
             value = json.loads(text)
         except ValueError as error:
@@ -77,4 +77,10 @@ def _multiple_of(validator: Any, step: float, value: Any, _schema: Any) -> Itera
         yield ValidationError("It is no multiple.")
 
 
-_Validator = validators.extend(Draft202012Validator, {"format": _format, "multipleOf": _multiple_of})
+def _elsewhere(_validator: Any, reference: str, _value: Any, _schema: Any) -> None:
+    raise ValueError(f"the $ref {quoted(reference)} names another document, which is not fetched")
+
+
+_Validator = validators.extend(
+    Draft202012Validator, {"format": _format, "multipleOf": _multiple_of, ELSEWHERE: _elsewhere}
+)

@@ -51,18 +51,25 @@ def _simple(schema: Schema, detail: Detail) -> Json:
 
 
 def _ebnf(grammar: Grammar) -> str:
-    terminals = {name: f"Regex({json.dumps(one, ensure_ascii=False)})" for name, one in grammar["terminals"].items()}
-    return "\n".join(f"{name} ::= {body}" for name, body in (grammar["rules"] | terminals).items())
+    rules = dict(grammar["rules"])
+    for name, pattern in grammar["terminals"].items():
+        rules[name] = f"Regex({json.dumps(_safe(pattern), ensure_ascii=False)})"
+    return "\n".join(f"{name} ::= {body}" for name, body in rules.items())
+
+
+def _safe(pattern: str) -> str:
+    """xgrammar 0.2.8 lets `(ab+)?` match `b`. Our patterns spell a literal parenthesis by its code."""
+    return pattern.replace(")?", "){0,1}")
 
 
 def _for_converter(simple: Json) -> Schema:
     for _, part in list(walk(simple)):
         if "pattern" in part:
             inside = whole_string(part.pop("pattern"), part["minLength"], part.get("maxLength"), as_text)
-            part |= {"pattern": f"^{inside}$"} if inside else {}
+            part |= {"pattern": f"^{_safe(inside)}$"} if inside else {}
         if patterned := part.get("patternProperties"):
             insides = {whole_string(pattern, 0, None, as_text): value for pattern, value in patterned.items()}
-            part["patternProperties"] = {f"^{inside}$": value for inside, value in insides.items() if inside}
+            part["patternProperties"] = {f"^{_safe(inside)}$": value for inside, value in insides.items() if inside}
         # The converter takes the presence of these for a constraint.
         for keyword in ("minLength", "minItems", "minProperties", "prefixItems", "patternProperties", "properties"):
             if keyword in part and not part[keyword]:
