@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import llguidance
-import xgrammar
 from pydantic import ValidationError
 
 from bench.common import percentile, verdict
@@ -42,7 +41,7 @@ def llguidance_takes(schema):
 def outcome(checker, text):
     try:
         miss = checker.miss_in_json(text)
-    except ValueError:
+    except (ValueError, re.error):
         return "samples not checked"
     return (
         "samples that are not JSON"
@@ -77,15 +76,15 @@ def main(folder, samples):
     for name, schema in accepted.items():
         try:
             start = time.process_time()
-            form = for_xgrammar({"type": "json_schema", "json_schema": schema}, "all")
+            for_xgrammar({"type": "json_schema", "json_schema": schema}, "all")
             seconds.append(time.process_time() - start)
-            xgrammar.Grammar.from_ebnf(form["grammar"])
+            grammar = Grammar(schema)
         except Exception as error:
             print(f"{name} would be loosened: {str(error)[:200]}", flush=True)
             continue
         outcomes["grammars in full"] += 1
         if samples:
-            grammar, checker, draw = Grammar(schema), Checker(schema), random.Random(0)
+            checker, draw = Checker(schema), random.Random(0)
             for text in filter(None, (grammar.sample(draw) for _ in range(samples))):
                 outcomes[outcome(checker, text)] += 1
     print(dict(outcomes))

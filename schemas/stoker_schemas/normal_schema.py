@@ -152,7 +152,7 @@ class _Normalizer:
         document, _, fragment = reference.partition("#")
         if fragment and not fragment.startswith("/"):
             return self._named[f"#{fragment}"]
-        target = self._named[document] if document else self._root
+        target: Any = self._named[document] if document else self._root
         for step in unquote(fragment).split("/")[1:]:
             target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
         return target

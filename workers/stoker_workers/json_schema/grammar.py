@@ -94,10 +94,11 @@ class _Writer:
         if schema.keys() == {"type"}:
             return self._terminal(_PLAIN[schema["type"]])
         step, (low, high) = schema.get("multipleOf"), bounds_of(schema)
-        if isinstance(step, int) and step <= _MOST_DIVISOR and not high and (not low or 0 <= low.value <= step):
-            zero = '"0"' if not low or low == (0, False) else None
-            if low != (step, True):
-                return self._either([zero, _chain("" if low else '"-"?', self._multiple(step))])
+        if isinstance(step, int) and step <= _MOST_DIVISOR and not high:
+            if not low:
+                return self._either(['"0"', f'"-"? {self._multiple(step)}'])
+            if low.value == 0:
+                return self._either([None if low.exclusive else '"0"', self._multiple(step)])
         return self._terminal(number_pattern(schema))
 
     def _multiple(self, step: int) -> str:

@@ -12,8 +12,10 @@ from typing import Any, Literal
 from stoker_schemas.patterns import parse_regex
 from stoker_workers.json_schema.characters import ANY, Characters, as_json, python_pattern
 
-LONGEST = 1000
-"""A longer repetition is written as one with no end."""
+# Each place in a repetition takes xgrammar a while to compile, so a longer one is written as having no end.
+_LONGEST = 256
+# With its cache on, xgrammar 0.2.8 fails on a higher count.
+_MOST_TIMES = 128
 
 _CATEGORIES = {
     "DIGIT": Characters.of(string.digits),
@@ -81,7 +83,7 @@ def _nodes(operation: str, argument: Any, flags: int) -> list[Node]:
             return _sequence(items, flags)
         case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT", (least, most, items):
             nodes = _sequence(items, flags)
-            return [Repeat(nodes[0] if len(nodes) == 1 else Choice([nodes]), least, None if most > LONGEST else most)]
+            return [Repeat(nodes[0] if len(nodes) == 1 else Choice([nodes]), least, None if most > _LONGEST else most)]
         case "AT", place if "BOUNDARY" not in place.name:
             return ["^" if "BEGINNING" in place.name else "$"]
         case "AT" | "ASSERT" | "ASSERT_NOT", _:
@@ -162,7 +164,15 @@ def _written(nodes: list[Node], spell: Callable[[Characters], str]) -> str:
             options = [_written(option, spell) for option in node.options]
             written += f"(?:{'|'.join(filter(None, options))}){'' if all(options) else '?'}" if any(options) else ""
         elif isinstance(node, Repeat) and node.most != 0 and (once := _written([node.node], spell)):
-            most = "" if node.most is None or node.most > LONGEST else node.most
-            times = f"{{{min(node.least, LONGEST)},{most}}}"
-            written += f"(?:{once})" + {"{0,}": "*", "{1,}": "+", "{0,1}": "?"}.get(times, times)
+            most = None if node.most is None or node.most > _LONGEST else node.most
+            written += _times(f"(?:{once})", min(node.least, _LONGEST), most)
     return written
+
+
+def _times(group: str, least: int, most: int | None) -> str:
+    if max(least, most or 0) > _MOST_TIMES:
+        rest = _times(group, max(least - _MOST_TIMES, 0), None if most is None else most - _MOST_TIMES)
+        fewer = f"{group}{{{least},{_MOST_TIMES - 1}}}|" if least < _MOST_TIMES else ""
+        return f"(?:{fewer}{group}{{{_MOST_TIMES}}}{rest})"
+    times = f"{{{least},{'' if most is None else most}}}"
+    return group + {"{0,}": "*", "{1,}": "+"}.get(times, times)

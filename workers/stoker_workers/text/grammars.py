@@ -21,6 +21,7 @@ from stoker_workers.json_schema.process import SchemaProcess
 
 COMPILE_SECONDS = 30
 _MEMORY_BYTES = 4 * 2**30
+_CACHE_BYTES = 2**26
 _REMEMBERED = 4096
 _WHERE_IN_XGRAMMAR = re.compile(r"^\[[\d:]+\] \S+: (Check failed: .*? is false: )?(Invalid structural tag error: )?")
 
@@ -110,7 +111,8 @@ def _serve() -> None:
     import xgrammar
 
     info = xgrammar.TokenizerInfo.deserialize_json(json.loads(input()))
-    compiler = xgrammar.GrammarCompiler(info, cache_enabled=False)
+    # With a cache, as in the engine: some grammars fail only then.
+    compiler = xgrammar.GrammarCompiler(info, cache_limit_bytes=_CACHE_BYTES)
     allowed = xgrammar.allocate_token_bitmask(1, info.vocab_size)
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + _MEMORY_BYTES,) * 2)
