@@ -89,7 +89,8 @@ class FunctionDict(TypedDict, total=False):
     parameters: Mapping[str, Any] | None
     """A JSON schema of its arguments."""
     strict: bool | None
-    """Hold the arguments to `parameters`. The default is true when `tool_choice` demands a call."""
+    """Hold the arguments to `parameters`. The default is true when `tool_choice` demands a call, if the schema is
+    valid."""
 
 
 class FunctionNameDict(TypedDict, total=False):
@@ -188,6 +189,8 @@ class StructuredDict(TypedDict, total=False):
         | None
     )
     """A format made of others."""
+    compact: bool | None
+    """JSON has no whitespace between its parts, which saves tokens."""
 
 
 class TagDict(TypedDict, total=False):

@@ -19,6 +19,8 @@ ELSEWHERE = "$elsewhere"
 """In a normalized schema, a `$ref` to another document. None is ever fetched."""
 
 _MAX_DEPTH = 64
+# Parsing is slow, and the API does it too. A bad pattern beyond this shows as a warning on the output.
+_PARSED_PATTERN_CHARACTERS = 2**13
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _ONE = (
     *("items", "unevaluatedItems", "contains", "additionalProperties", "unevaluatedProperties", "propertyNames"),
@@ -99,6 +101,8 @@ class _Normalizer:
         self._references_stand_alone = "draft-0" in draft
         self._targets: list[tuple[Any, str]] = [(root, "#")]
         self._numbers = {id(root): 0}
+        self._done: dict[int, Json] = {}
+        self._pattern_characters = 0
 
     def run(self) -> Json:
         # The list grows as references are met.
@@ -112,10 +116,17 @@ class _Normalizer:
             raise BadSchema(place, f"a schema must be an object, true or false (got {quoted(part)}).")
         if depth > _MAX_DEPTH:
             raise BadSchema(place, f"schemas may be nested {_MAX_DEPTH} deep.")
+        # References may point into each other's targets.
+        if id(part) not in self._done:
+            self._done[id(part)] = self._keywords(part, place, depth)
+        return self._done[id(part)]
+
+    def _keywords(self, part: Json, place: str, depth: int) -> Json:
         if self._references_stand_alone and "$ref" in part:
             part = {"$ref": part["$ref"]}
         keywords = {name: value for name, value in _modern(part).items() if name in _SHAPES}
         _check(keywords, place)
+        self._check_patterns(keywords, place)
         normal: Json = {}
         for name, value in keywords.items():
             inner = f"{place}/{name}"
@@ -132,6 +143,12 @@ class _Normalizer:
             else:
                 normal[name] = whole(value)
         return normal
+
+    def _check_patterns(self, keywords: Json, place: str) -> None:
+        for pattern in filter(None, (keywords.get("pattern"), *keywords.get("patternProperties", ()))):
+            self._pattern_characters += len(pattern)
+            if self._pattern_characters <= _PARSED_PATTERN_CHARACTERS and (flaw := pattern_flaw(pattern)):
+                raise BadSchema(place, f"the pattern {quoted(pattern)} is no regular expression: {flaw}.")
 
     def _is_elsewhere(self, reference: str) -> bool:
         document = reference.partition("#")[0]
@@ -203,9 +220,6 @@ def _check(keywords: Json, place: str) -> None:
     for least, most in _RANGES.items():
         if keywords.get(least, -math.inf) > keywords.get(most, math.inf):
             raise BadSchema(place, f"{least} is above {most}.")
-    for pattern in (keywords.get("pattern"), *keywords.get("patternProperties", ())):
-        if pattern and (flaw := pattern_flaw(pattern)):
-            raise BadSchema(place, f"the pattern {quoted(pattern)} is no regular expression: {flaw}.")
     literals = [keywords.get("const"), *(one for name in _LITERALS for one in keywords.get(name, ()))]
     if literals != [None] and well_formed(text := json.dumps(literals, ensure_ascii=False)) != text:
         raise BadSchema(place, "a name or value has lone surrogates, which no model can write.")

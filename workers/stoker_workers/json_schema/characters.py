@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import regex
+import regex  # type: ignore[import-untyped]
 
 from stoker_schemas.patterns import in_python
 

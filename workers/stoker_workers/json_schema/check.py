@@ -29,7 +29,7 @@ _REASONS = {
 class Checker:
     def __init__(self, schema: Schema) -> None:
         normal = normalized(schema)
-        for _, part in list(walk(normal)):
+        for part in {id(part): part for _, part in walk(normal)}.values():
             if "pattern" in part:
                 part["pattern"] = python_pattern(part["pattern"])
             if patterned := part.get("patternProperties"):

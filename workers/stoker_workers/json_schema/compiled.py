@@ -1,9 +1,11 @@
 """Structures that an engine has been seen to compile. A schema that it cannot is loosened, and not refused."""
 
+import asyncio
 import hashlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.errors import Code, Failure, refused_option
@@ -57,16 +59,17 @@ class Recent:
     def __init__(self) -> None:
         self._compiled: OrderedDict[bytes, Compiled] = OrderedDict()
         self._characters = 0
+        self._making: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     async def get(self, structure: Json, make: Callable[[], Awaitable[Compiled]]) -> Compiled:
         key = hashlib.sha256(dumps(structure).encode()).digest()
-        if key in self._compiled:
-            self._compiled.move_to_end(key)
-            return self._compiled[key]
-        compiled = await make()
-        if key not in self._compiled:
-            self._compiled[key] = compiled
-            self._characters += len(compiled.text)
+        # A batch brings many jobs with one structure, and the first compiles it for all.
+        async with self._making.setdefault(key, asyncio.Lock()):
+            if key in self._compiled:
+                self._compiled.move_to_end(key)
+                return self._compiled[key]
+            compiled = self._compiled[key] = await make()
+        self._characters += len(compiled.text)
         while len(self._compiled) > _REMEMBERED or self._characters > _REMEMBERED_CHARACTERS:
             self._characters -= len(self._compiled.popitem(last=False)[1].text)
         return compiled

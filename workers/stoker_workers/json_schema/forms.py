@@ -63,7 +63,7 @@ def _safe(pattern: str) -> str:
 
 
 def _for_converter(simple: Json) -> Schema:
-    for _, part in list(walk(simple)):
+    for part in {id(part): part for _, part in walk(simple)}.values():
         if "pattern" in part:
             inside = whole_string(part.pop("pattern"), part["minLength"], part.get("maxLength"), as_text)
             part |= {"pattern": f"^{_safe(inside)}$"} if inside else {}

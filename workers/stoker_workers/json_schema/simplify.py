@@ -30,6 +30,7 @@ _KEYWORDS = {
     "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 }
 _CONSTRAINTS = {"type", "enum", "const", "unevaluatedItems", "unevaluatedProperties"}.union(*_KEYWORDS.values())
+_STRING: Json = {"type": ["string"]}
 _TYPE_OF = {dict: "object", list: "array", str: "string", float: "number", int: "integer", bool: "boolean"}
 
 
@@ -44,6 +45,7 @@ class _Simplifier:
         self._containers: list[tuple[str, Parts]] = []
         self._numbers: dict[tuple[str | int, ...], int] = {}
         self._entered: set[str] = set()
+        self._values: dict[tuple[int, ...], Schema] = {}
 
     def run(self) -> Json:
         top = self._value([self._root])
@@ -52,6 +54,13 @@ class _Simplifier:
         return {"anyOf": [top], "$defs": {str(number): one for number, one in enumerate(built)}}
 
     def _value(self, schemas: list[Schema]) -> Schema:
+        # The branches of an anyOf have most of their properties in common.
+        key = tuple(id(schema) for schema in schemas if schema is not True)
+        if key not in self._values:
+            self._values[key] = self._merged(schemas)
+        return self._values[key]
+
+    def _merged(self, schemas: list[Schema]) -> Schema:
         options = [option for parts in self._ways({"allOf": schemas}) for option in self._options(parts)]
         if True in options or not options:
             return bool(options)
@@ -123,7 +132,7 @@ class _Simplifier:
         required = list(dict.fromkeys(name for names in _all(parts, "required") for name in names))
         names = dict.fromkeys([*(name for named in _all(parts, "properties") for name in named), *required])
         rules_for_keys = _all(parts, "propertyNames")
-        keys = self._value([{"type": ["string"]}, *rules_for_keys]) if rules_for_keys else True
+        keys = self._value([_STRING, *rules_for_keys]) if rules_for_keys else True
         listed = keys.get("enum", []) if isinstance(keys, dict) else []
         values = {name: self._property(parts, name) for name in names | dict.fromkeys(listed)}
         properties = {name: value for name, value in values.items() if value is not False}
