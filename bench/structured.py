@@ -53,7 +53,7 @@ def main(other, jobs, rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="The other checkout.")
-    parser.add_argument("--jobs", type=int, default=8)
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--jobs", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=12)
     arguments = parser.parse_args()
     main(arguments.other.resolve(), arguments.jobs, arguments.rounds)

@@ -140,7 +140,7 @@ def test_a_schema_holds_as_on_vllm_and_its_misses_are_named(client):
         "code": {"type": "string", "pattern": '^é"', "maxLength": 4},
         "day": {"type": "string", "format": "date"},
         "note": {"type": "string", "minLength": 1, "maxLength": 3},
-        "tags": {"type": "array", "items": {"const": "a"}, "minItems": 2, "maxItems": 2},
+        "tags": {"type": "array", "items": {"pattern": "^a$"}, "minItems": 2, "maxItems": 2},
     }
     schema = {"properties": properties, "required": list(properties)}
     unique = schema | {"allOf": [{"properties": {"tags": {"uniqueItems": True}}}]}

@@ -31,6 +31,7 @@ CASES = {
     "draft 4's bounds": (INTEGER | {"minimum": 1, "exclusiveMinimum": True}, [2], [1]),
     "draft 7's tuple": ({"items": [INTEGER, TEXT], "additionalItems": False, "minItems": 2}, [[1, ""]], [[1], [1, 2]]),
     "a tuple with more": ({"prefixItems": [TEXT], "items": INTEGER, "maxItems": 2}, [[], ["", 1]], [["", 1, 2], [1]]),
+    "a set": ({"items": {"enum": [1, 2, 3]}, "uniqueItems": True, "minItems": 1}, [[3, 1], [1, 2, 3]], [[], [1, 2, 1]]),
     "any items": ({"type": "array", "minItems": 1}, [[None, {}]], [[]]),
     "any properties": ({"type": "object", "minProperties": 1}, [{"a": 1}], [{}]),
     "counted properties": (AB | {"minProperties": 1, "maxProperties": 1}, [{"a": 1}, {"b": 1}], [{}, {"a": 1, "b": 1}]),

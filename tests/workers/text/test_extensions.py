@@ -137,7 +137,7 @@ def test_a_demanded_call_is_made_and_fits_its_schema(client, choice):
 
 
 def test_a_forced_call_that_misses_its_schema_says_where(client):
-    tags = {"type": "array", "items": {"const": "a"}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    tags = {"type": "array", "items": {"pattern": "^a$"}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
     tool = {"function": {"name": "label", "parameters": {"properties": {"tags": tags}, "required": ["tags"]}}}
     forced = {"tools": [tool], "tool_choice": {"function": {"name": "label"}}, "logit_bias": {"2": 50}}
     job = run(client, CHAT | NO_THINKING | forced)

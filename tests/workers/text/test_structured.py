@@ -86,7 +86,8 @@ COPIES = {
     "quotes": ({"type": "string", "minLength": 1, "maxLength": 20}, 'A "red" lamp'),
     "any items": ({"type": "array", "minItems": 1}, ["oil"]),
 }
-TWINS = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+ONE = {"type": "integer", "minimum": 1, "maximum": 1}
+TWINS = {"type": "array", "items": ONE, "minItems": 2, "maxItems": 2, "uniqueItems": True}
 SCHEMAS = {
     "compact": {"json_schema": KEEPER, "compact": True},
     "twins": {"json_schema": {"properties": {"pair": TWINS}, "required": ["pair"]}},

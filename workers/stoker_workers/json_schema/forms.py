@@ -65,7 +65,7 @@ def _safe(pattern: str) -> str:
 def _for_converter(simple: Json) -> Schema:
     for part in {id(part): part for _, part in walk(simple)}.values():
         if "pattern" in part:
-            inside = whole_string(part.pop("pattern"), part["minLength"], part.get("maxLength"), as_text)
+            inside = whole_string(part.pop("pattern"), part.pop("minLength"), part.pop("maxLength", None), as_text)
             part |= {"pattern": f"^{_safe(inside)}$"} if inside else {}
         if patterned := part.get("patternProperties"):
             insides = {whole_string(pattern, 0, None, as_text): value for pattern, value in patterned.items()}

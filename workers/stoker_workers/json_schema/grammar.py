@@ -1,5 +1,6 @@
 """Writes a simplified schema as grammar rules, in the notation that xgrammar and llama.cpp share."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable
@@ -20,6 +21,7 @@ _UNROLLED = 128
 _BLOCK = 64
 _MOST_COUNTED = 2**14
 _MOST_ITEMS = 1000
+_MOST_IN_A_SET = 6
 _MOST_DIVISOR = 100
 _MOST_STATES = 4000
 _MOST_NAME_CHARACTERS = 200
@@ -146,6 +148,8 @@ class _Writer:
         most = None if most is not None and most > _MOST_ITEMS else most
         if most is not None and most < least:
             return None
+        if "uniqueItems" in schema and len(values := schema["items"]["enum"]) <= _MOST_IN_A_SET:
+            return _chain('"["', self._set(tuple(dict.fromkeys(map(_literal, values))), least, schema["maxItems"]))
         item, close = self._value(schema["items"]), self._mark(r"\]")
         prefix = [self._value(one) for one in schema["prefixItems"]] or [item]
         prefix = prefix[:most]
@@ -154,6 +158,18 @@ class _Writer:
             more = _chain(self._mark(",", then_blank=True) if index else self._mark(""), prefix[index], rest)
             rest = self._either([more, close if index >= least else None])
         return _chain('"["', rest)
+
+    def _set(self, values: tuple[str, ...], least: int, most: int) -> str | None:
+        """Values in any order and none twice, with a rule for each choice of those that are left."""
+
+        @functools.cache
+        def rest(left: tuple[str, ...]) -> str | None:
+            count = len(values) - len(left)
+            before = self._mark(",", then_blank=True) if count else self._mark("")
+            more = [_chain(one, rest(tuple(other for other in left if other != one))) for one in left if count < most]
+            return self._either([_chain(before, self._either(more)), self._mark(r"\]") if count >= least else None])
+
+        return rest(values)
 
     def _object(self, schema: Json) -> str | None:
         colon, comma, close = self._mark(":", then_blank=True), self._mark(",", then_blank=True), self._mark(r"\}")

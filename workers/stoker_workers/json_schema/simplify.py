@@ -126,7 +126,12 @@ class _Simplifier:
         # As with properties, a tuple has more items only where the schema provides for them.
         is_open = not length or _all(parts, "items") or _all(parts, "unevaluatedItems") or counts["minItems"] > length
         prefix = [item(index) for index in range(length)]
-        return {"type": "array", "prefixItems": prefix, "items": item(length) if is_open else False} | counts
+        items = item(length) if is_open else False
+        simple = {"type": "array", "prefixItems": prefix, "items": items} | counts
+        if any(_all(parts, "uniqueItems")) and not prefix and isinstance(items, dict) and "enum" in items:
+            most = min(len(items["enum"]), counts.get("maxItems", len(items["enum"])))
+            simple |= {"maxItems": most, "uniqueItems": True}
+        return simple
 
     def _object(self, parts: Parts) -> Schema:
         required = list(dict.fromkeys(name for names in _all(parts, "required") for name in names))
