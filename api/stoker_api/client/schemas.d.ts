@@ -179,7 +179,10 @@ export interface ToolFunction {
   description?: string | null;
   /** A JSON schema of its arguments. */
   parameters?: Record<string, unknown> | null;
-  /** Hold the arguments to `parameters`. The default is true when `tool_choice` demands a call. */
+  /**
+   * Hold the arguments to `parameters`. The default is true when `tool_choice` demands a call, if the schema is
+   * valid.
+   */
   strict?: boolean | null;
 }
 
@@ -194,6 +197,8 @@ export interface Structured {
   choice?: readonly string[] | null;
   /** A format made of others. */
   structural_tag?: ConstString | AnyText | Regex | Grammar | JsonValue | Concatenation | Alternatives | Tag | TriggeredTags | SeparatedTags | null;
+  /** JSON has no whitespace between its parts, which saves tokens. */
+  compact?: boolean | null;
 }
 
 export interface TriggeredTags {
