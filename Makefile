@@ -69,6 +69,7 @@ requirements: $(BIN)/uv
 	$(COMPILE) --group dev --no-emit-package setuptools --constraint $(PINS)/cpu.txt -o requirements/dev.txt
 	$(COMPILE) --group bench --constraint $(PINS)/cpu.txt -o requirements/bench.txt
 	$(COMPILE) requirements/tgi-client.in -o requirements/tgi-client.txt
+	$(COMPILE) requirements/agent-clients.in -o requirements/agent-clients.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

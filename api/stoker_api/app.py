@@ -15,6 +15,7 @@ from stoker_api.http.prefix import PrefixMiddleware
 from stoker_api.openapi import complete_document
 from stoker_api.routes import (
     access,
+    anthropic,
     batches,
     console,
     control,
@@ -23,6 +24,7 @@ from stoker_api.routes import (
     jobs,
     kinds,
     openai,
+    responses,
     sockets,
     sse,
     tgi,
@@ -81,6 +83,8 @@ def create_app(settings: Settings) -> FastAPI:
         batches,
         workflows,
         openai,
+        responses,
+        anthropic,
         tgi,
         console,
     ):

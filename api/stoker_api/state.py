@@ -12,6 +12,7 @@ from stoker_api.batches.steps import BatchSteps
 from stoker_api.batches.submit import LineSubmitter
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.response import DialectResponse, ResponseFactory
+from stoker_api.dialects.responses.service import ResponseService
 from stoker_api.dialects.retries import Retries
 from stoker_api.http.memory import MemoryBudget
 from stoker_api.jobs.admission import Admission
@@ -131,6 +132,9 @@ class AppState:
             lookups=self._lookups,
             retries=self._retries,
             keepalive_seconds=settings.keepalive_seconds,
+        )
+        self.responses = ResponseService(
+            submitter=self._submitter, jobs=self.jobs, follow=self.follow, sockets=self.sockets, limits=settings.limits
         )
 
         self._keeper = KeeperThread(settings)

@@ -13,7 +13,13 @@ PRIORITY = -5
 IS_AN_ARRAY = "The file is a JSON array. Put one object on each line, as `jq -c '.[]'` does."
 
 Endpoint = Literal[
-    "/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/rerank", "/v1/images/generations", "/v1/jobs"
+    "/v1/chat/completions",
+    "/v1/responses",
+    "/v1/completions",
+    "/v1/embeddings",
+    "/v1/rerank",
+    "/v1/images/generations",
+    "/v1/jobs",
 ]
 
 

@@ -17,6 +17,7 @@ from stoker_schemas.codec import Json
 from stoker_schemas.conversations import Traits, changed, described, rewritten, with_call_ids
 from stoker_schemas.errors import refused_option
 from stoker_schemas.prompts import Message, Part, PromptInput
+from stoker_schemas.reasoning_effort import effort_warning, with_known_effort
 from stoker_schemas.tools import (
     EarlierFunctionCall,
     EarlierToolCall,
@@ -62,6 +63,8 @@ class ChatTemplate(Answer):
             # A template is a program, and can raise anything at a conversation that it did not expect.
             raise refused_option(request.source, f"The model's chat template refused it: {error}") from None
         self._check_nothing_is_left_out(messages, request, traits, warn)
+        if warn and (reason := effort_warning(self.source, request.chat_template_kwargs)):
+            warn("reasoning_effort_unmet", reason)
         if not request.continue_final_message:
             return text
         before, found, after = text.rpartition(_END_OF_MESSAGE)
@@ -93,7 +96,8 @@ class ChatTemplate(Answer):
         if not traits.undescribed_tools:
             tools = [described(tool) for tool in tools]
         messages = rewritten(messages, traits)
-        return self.fill(messages, tools, request.chat_template_kwargs, request.continue_final_message)
+        variables = with_known_effort(self.source, request.chat_template_kwargs)
+        return self.fill(messages, tools, variables, request.continue_final_message)
 
     def _check_nothing_is_left_out(
         self, messages: list[Message], request: PromptInput, traits: Traits, warn: Callable[[str, str], None] | None

@@ -10,6 +10,8 @@ from stoker_schemas.text import as_list, one_or_many
 
 MAX_PROMPTS = 256
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
 # Beside null, the values by which clients say that they do not use a field.
 _UNSET: dict[str, tuple[Any, ...]] = {"stop": ("", [""]), "suffix": ("",), "functions": ([],), "top_k": (-1,)}
 
@@ -28,6 +30,12 @@ class OpenAiRequest(BaseModel):
     safety_identifier: str | None = None
     """The newer name of `user`."""
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The fields that are the job's own. A dialect changes them in place."""
+        assert self.model_extra is not None
+        return self.model_extra
+
     @model_validator(mode="before")
     @classmethod
     def _as_meant(cls, data: Any) -> Any:
@@ -38,7 +46,8 @@ class OpenAiRequest(BaseModel):
 
 class StreamOptions(Request):
     include_usage: bool = False
-    include_obfuscation: Literal[False] = False
+    include_obfuscation: bool = False
+    """Events are never padded."""
     continuous_usage_stats: bool = False
 
 
@@ -60,7 +69,15 @@ class ResponseFormat(Request):
     """Where TGI's clients put the schema or the regex."""
 
 
-class ChatRequest(TextRequest):
+class Hints(OpenAiRequest):
+    service_tier: str | None = None
+    """This and the `prompt_cache_` fields cannot change an answer, and do nothing."""
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: str | None = None
+    prompt_cache_options: dict[str, Any] | None = None
+
+
+class ChatRequest(TextRequest, Hints):
     messages: list[dict[str, Any]] = Field(fail_fast=True)
     max_completion_tokens: int | None = None
     logprobs: bool = False
@@ -68,11 +85,12 @@ class ChatRequest(TextRequest):
     response_format: ResponseFormat | None = None
     parallel_tool_calls: bool = True
     modalities: list[Literal["text"]] = Field([], fail_fast=True)
+    reasoning_effort: Effort | None = None
+    """Reaches a model whose chat template has such a switch."""
+    include_reasoning: bool = True
+    verbosity: Literal["medium"] = "medium"
     store: bool | None = None
-    """This and the next three are hints that cannot change an answer."""
-    service_tier: str | None = None
-    prompt_cache_key: str | None = None
-    prompt_cache_retention: str | None = None
+    """Does nothing."""
 
 
 class CompletionRequest(TextRequest):

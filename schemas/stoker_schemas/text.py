@@ -47,7 +47,7 @@ class TextInput(ModelInput):
     max_length: TokenCount | None = Field(None, ge=1)
     """Counts the prompt too. `max_new_tokens` wins."""
     fill_context: bool = False
-    """With neither maximum, go on until the context is full instead of stopping at 256 tokens."""
+    """Go on until the context is full instead of stopping at 256 tokens. `max_new_tokens` then need not fit."""
     min_new_tokens: TokenCount | None = None
     """End-of-text and stop tokens cannot be chosen before this. Stop strings still apply."""
     min_length: TokenCount | None = None
@@ -151,7 +151,7 @@ class TextInput(ModelInput):
             # The output follows only the decoder's start token.
             prompt_tokens = 1
         if self.max_new_tokens:
-            if prompt_tokens + self.max_new_tokens > context:
+            if prompt_tokens + self.max_new_tokens > context and not self.fill_context:
                 reason = f"{fits}, which leaves at most {context - prompt_tokens} (got {self.max_new_tokens})."
                 raise refused_option("max_new_tokens", reason, Code.CONTEXT_EXCEEDED)
         elif self.max_length and self.max_length > context:
@@ -164,7 +164,7 @@ class TextInput(ModelInput):
         if least is None:
             least, name = max(0, (self.min_length or 0) - prompt_tokens), "min_length"
         if self.max_new_tokens:
-            most = self.max_new_tokens
+            most = min(self.max_new_tokens, context - prompt_tokens)
         elif self.max_length:
             if (most := self.max_length - prompt_tokens) < 1:
                 reason = f"Must be more than the prompt's {prompt_tokens} tokens (got {self.max_length})."
@@ -207,6 +207,8 @@ class Output(Answer):
     """With `logprobs`. A character that spans several tokens is in the `text` of the last of them."""
     reasoning: str | None = None
     """What the model's `reasoning_parser` took out of the text."""
+    late_reasoning: str | None = Field(None, exclude_if=lambda text: text is None)
+    """The end of `reasoning`, if the model went back to reasoning after it had begun the text."""
     tool_calls: list[ToolCall] | None = None
     """What the model's `tool_parser` took out of the text."""
     parsed: dict[str, Any] | None = None

@@ -45,3 +45,33 @@ def test_a_stream_whose_text_is_taken_back_or_whose_replica_stops_ends_with_an_e
     with pytest.raises(openai.APIError, match="stopping"):
         list(stream)
     until(lambda: [job.status for job in cluster.client.jobs()] == ["cancelled"] * 2)
+
+
+def test_a_background_stream_goes_on_at_another_replica_after_its_worker_and_its_replica_die(deploy):
+    cluster = deploy(**QUICK).start(apis=2)
+    first, second = (openai_client(cluster, replica=replica).responses for replica in (1, 0))
+
+    def begun(tokens):
+        with first.create(input=PLAN, max_output_tokens=tokens, background=True, stream=True) as stream:
+            return list(itertools.islice(stream, 20))
+
+    doomed, seen = begun(9000), begun(300)
+    kill(cluster.workers[0])
+    kill(cluster.apis[1])
+    rest = second.retrieve(seen[0].response.id, stream=True, starting_after=19)
+    cluster.start_worker()
+    seen += rest
+    assert seen == list(second.retrieve(seen[0].response.id, stream=True))
+    job = cluster.client.get(rest.response.headers["x-job-id"])
+    text = "".join(event.delta for event in seen if event.type == "response.output_text.delta")
+    assert (text, reasons(job)) == (job.text, ["lost", "succeeded"])
+
+    # With a new revision the job starts over, so the numbers that a client has seen mean nothing any more.
+    rest = second.retrieve(doomed[0].response.id, stream=True, starting_after=19)
+    kill(cluster.workers[1])
+    cluster.start_worker(env={"SCRIPTED_REVISION": "r2"})
+    with pytest.raises(openai.APIError, match="take back"):
+        list(rest)
+    until(lambda: cluster.client.get(rest.response.headers["x-job-id"]).warnings)
+    with pytest.raises(openai.APIError, match="Read it from the start"):
+        list(second.retrieve(doomed[0].response.id, stream=True, starting_after=19))

@@ -2,17 +2,26 @@
 
 import json
 
+import anthropic
 import openai
 from huggingface_hub import InferenceClient
 
 from tests.support.waiting import until
 
 
-def openai_client(cluster, key=None, strict=True, **options):
+def openai_client(cluster, key=None, strict=True, replica=0, **options):
     key = key or cluster.settings.admin_key or "none"
     return openai.OpenAI(
-        base_url=f"{cluster.url}/v1", api_key=key, _strict_response_validation=strict, **{"max_retries": 0} | options
+        base_url=f"{cluster.apis[replica].url}/v1",
+        api_key=key,
+        _strict_response_validation=strict,
+        **{"max_retries": 0} | options,
     )
+
+
+def anthropic_client(cluster, key=None):
+    key = key or cluster.settings.admin_key or "none"
+    return anthropic.Anthropic(base_url=cluster.url, api_key=key, _strict_response_validation=True, max_retries=0)
 
 
 def hub_client(cluster, path="", key=None):

@@ -13,7 +13,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.redis.throttle import Allowance, Throttle
 
-_CANCEL_ONE_JOB = re.compile(r"/v1/jobs/[^/]+/cancel")
+_CANCEL_ONE_JOB = re.compile(r"/v1/(jobs|responses)/[^/]+/cancel")
 _FILE_CONTENT = re.compile(r"/v1/files/\w+/content")
 
 
@@ -36,7 +36,7 @@ class Authenticator:
         if "token" in query and not query["token"].startswith(TOKEN_PREFIX):
             message = "token: Takes a token from POST /v1/tokens. A key never goes in a URL."
             raise Failure(Code.UNAUTHORIZED, message, "token")
-        credential = _bearer(headers.get("authorization", "")) or query.get("token", "")
+        credential = _bearer(headers.get("authorization", "")) or headers.get("x-api-key") or query.get("token", "")
         grant = None
         if credential.startswith(TOKEN_PREFIX):
             key, grant = await self._keys.verify_token(credential)

@@ -13,6 +13,7 @@ from stoker_api.dialects.openai.completions import Completions
 from stoker_api.dialects.openai.embeddings import Embeddings
 from stoker_api.dialects.openai.images import Images
 from stoker_api.dialects.rerank import Rerank
+from stoker_api.dialects.responses.call import ResponseCall
 from stoker_api.http.json_limits import count_values, parse
 from stoker_api.http.turns import in_turn
 from stoker_schemas.batches import MAX_LINES, PRIORITY, BatchLine
@@ -21,6 +22,7 @@ from stoker_schemas.config import Limits
 from stoker_schemas.errors import Code, Failure, validated
 from stoker_schemas.openai import ChatRequest, CompletionRequest, EmbeddingRequest, ImageRequest, RerankRequest
 from stoker_schemas.requests import job_request
+from stoker_schemas.responses import ResponseRequest
 from stoker_store.batches import BatchRow
 from stoker_store.files.blobs import Blobs
 from stoker_store.files.records import Files
@@ -39,9 +41,17 @@ class _Native(Call):
         return jobs[0]
 
 
+def _response(body: Json) -> Call:
+    request = validated(ResponseRequest, body)
+    if request.previous_response_id:
+        raise refused("previous_response_id", "A batch's line stands alone. Put the earlier turns in its input.")
+    return ResponseCall(request)
+
+
 _CALLS: dict[str, Callable[[Json], Call]] = {
     "/v1/jobs": _Native,
     "/v1/chat/completions": lambda body: Chat(validated(ChatRequest, body)),
+    "/v1/responses": _response,
     "/v1/completions": lambda body: Completions(validated(CompletionRequest, body)),
     "/v1/embeddings": lambda body: Embeddings(validated(EmbeddingRequest, body)),
     "/v1/rerank": lambda body: Rerank(validated(RerankRequest, body)),

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import ClassVar
 
 from stoker_api.dialects.lookups import Lookups
@@ -16,11 +16,13 @@ from stoker_store.jobs.rows import JobRow
 class Call:
     """Building one depends on its request alone, so that a batch can build it again when its job has ended."""
 
-    names: ClassVar[dict[str, str]] = {}
+    names: Mapping[str, str] = {}
     """The dialect's names for a job's options, where they differ."""
     prefix: ClassVar[str] = ""
     """What stands before the other options' names."""
     last_frame = ""
+    names_events: ClassVar[bool] = False
+    """Each frame's `type` also goes in an `event:` line."""
     stream = False
     text_type: str | None = None
     """The media type of an answer that is text and not JSON."""
@@ -44,6 +46,13 @@ class Call:
     def closing_frames(self, jobs: list[Json]) -> Iterable[Json]:
         return ()
 
+    def error_frame(self, failure: Failure, body: Json) -> Json:
+        """What ends a stream that has begun, given the body that the error would have had before that."""
+        return body
+
+    def encoded(self, frames: Iterable[Json]) -> str:
+        return named_events(frames) if self.names_events else "".join([f"data: {dumps(one)}\n\n" for one in frames])
+
     def job(self, kind: str, options: Json, **more: object) -> JobRequest:
         with self.dialect_field_names():
             return job_request({"kind": kind, "input": options, **more})
@@ -55,14 +64,17 @@ class Call:
             yield
         except Failure as failure:
             if found := re.fullmatch(r"input\.(\w+)(.*)", failure.param or ""):
-                option, rest = found.groups()
-                failure.param = self.names.get(option, self.prefix + option) + ("" if option == "structured" else rest)
+                failure.param = self.field_name(*found.groups())
                 failure.message = failure.message.replace(found[0], failure.param, 1)
             raise
 
+    def field_name(self, option: str, rest: str) -> str:
+        """Of a place within one of the job's options."""
+        return self.names.get(option, self.prefix + option) + ("" if option == "structured" else rest)
 
-def encoded_frames(frames: Iterable[Json]) -> str:
-    return "".join([f"data: {dumps(frame)}\n\n" for frame in frames])
+
+def named_events(frames: Iterable[Json]) -> str:
+    return "".join([f"event: {frame['type']}\ndata: {dumps(frame)}\n\n" for frame in frames])
 
 
 def succeeded(job: Json) -> Json:

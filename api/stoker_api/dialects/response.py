@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from stoker_api.auth.authenticator import Authenticator
 from stoker_api.auth.caller import Caller
-from stoker_api.dialects.call import Call, encoded_frames, succeeded
+from stoker_api.dialects.call import Call, succeeded
 from stoker_api.dialects.deltas import DeltaReader
 from stoker_api.dialects.identity import CallIdentity
 from stoker_api.dialects.lookups import Lookups
@@ -78,7 +78,7 @@ class DialectResponse(Response):
         call = self._call
         writer: StreamWriter | WholeWriter = WholeWriter(scope, receive, send, call.text_type)
         if call.stream:
-            writer = StreamWriter(scope, receive, send, call.media_type)
+            writer = StreamWriter(scope, receive, send, call)
         try:
             with call.dialect_field_names(), self._sockets.admit(self._caller.key) as budget:
                 # Before any watch for a disconnect, so that no job is stored without our knowing.
@@ -158,7 +158,7 @@ class DialectResponse(Response):
             async with contextlib.aclosing(self._events(row, budget)) as batches:
                 async for batch in batches:
                     text = "".join(
-                        encoded_frames(call.frames(nth, row, delta, reader.result))
+                        call.encoded(call.frames(nth, row, delta, reader.result))
                         for entry in batch
                         for delta in reader.after(entry.type, loads(entry.data))
                     )
@@ -166,7 +166,7 @@ class DialectResponse(Response):
                         await writer.write(text.encode())
                     async for part in call.stored_parts(reader.result, self._lookups):
                         await writer.write(part)
-        await writer.write((encoded_frames(call.closing_frames(self._ended)) + call.last_frame).encode(), more=False)
+        await writer.write((call.encoded(call.closing_frames(self._ended)) + call.last_frame).encode(), more=False)
 
     async def _events(self, row: JobRow, budget: Budget) -> AsyncGenerator[list[Entry], None]:
         """Raises unless the job succeeds."""

@@ -14,13 +14,14 @@ from fastapi import Response
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from stoker_api.dialects.call import Call
 from stoker_api.http.errors import error_body, error_response
 from stoker_schemas.codec import dumps
 from stoker_schemas.errors import Failure
 
 log = logging.getLogger(__name__)
 
-_NOT_BUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+NOT_BUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _EMPTY_DEFLATE_BLOCK = b"\x00\x00\x00\xff\xff"
 _GZIP = 16 + zlib.MAX_WBITS
 
@@ -54,7 +55,7 @@ class Writer(ABC):
             self.quiet_since = time.monotonic()
             if not self.started:
                 self.started = True
-                headers = Headers({"Content-Type": self._content_type} | _NOT_BUFFERED | self.headers)
+                headers = Headers({"Content-Type": self._content_type} | NOT_BUFFERED | self.headers)
                 await self._send({"type": "http.response.start", "status": 200, "headers": headers.raw})
             await self._send({"type": "http.response.body", "body": body, "more_body": more})
 
@@ -62,10 +63,11 @@ class Writer(ABC):
 class StreamWriter(Writer):
     """Headers wait for the first frame or keep-alive, so that a job that fails at once gets its status."""
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, media_type: str | None) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, call: Call) -> None:
         """Bytes of a `media_type` have no place for a keep-alive or an error."""
-        super().__init__(scope, receive, send, media_type or "text/event-stream")
-        self._has_events = media_type is None
+        super().__init__(scope, receive, send, call.media_type or "text/event-stream")
+        self._call = call
+        self._has_events = call.media_type is None
 
     @property
     def can_report_errors(self) -> bool:
@@ -85,7 +87,8 @@ class StreamWriter(Writer):
         if not self.started:
             await super().fail(failure)
         elif self._has_events:
-            await self.write(f"data: {dumps(error_body(failure, self._scope['path']))}\n\n".encode(), more=False)
+            frame = self._call.error_frame(failure, error_body(failure, self._scope["path"]))
+            await self.write(self._call.encoded([frame]).encode(), more=False)
         else:
             log.warning("A stream is broken off. %s", failure.message)
 

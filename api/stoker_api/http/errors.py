@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from stoker_api.http.bodies import json_response
+from stoker_schemas.anthropic import AnthropicErrorResponse
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, ErrorResponse, Failure, describe
@@ -19,7 +20,9 @@ from stoker_schemas.tgi import TgiError
 Responses = dict[int | str, dict[str, Any]]
 
 _TGI = re.compile(r"(/tgi/[^/]+)?/?(generate|generate_stream|tokenize|info|health)?")
-_OPENAI = re.compile(r"(/tgi/[^/]+)?/v1/(chat|completions|embeddings|rerank|audio|images|batches)\b.*")
+_OPENAI = re.compile(r"(/tgi/[^/]+)?/v1/(chat|completions|responses|embeddings|rerank|audio|images|batches)\b.*")
+_ANTHROPIC = re.compile(r"/v1/messages\b.*")
+_ANTHROPIC_TYPES = {413: "request_too_large", 500: "api_error", 503: "overloaded_error"}
 _ON_ANY_ROUTE = (401, 403, 422, 429, 503)
 _ON_TGI_ROUTES = (*_ON_ANY_ROUTE, 404, 408, 413, 424)
 _TGI_TYPES = {413: "validation", 422: "validation", 424: "generation", 429: "overloaded", 503: "overloaded"}
@@ -38,18 +41,25 @@ def error_response(failure: Failure, path: str, headers: dict[str, str] | None =
         headers["WWW-Authenticate"] = "Bearer"
     if _TGI.fullmatch(path):
         status = _status_for_tgi(failure)
-    elif _OPENAI.fullmatch(path):
+    elif _OPENAI.fullmatch(path) or _ANTHROPIC.fullmatch(path):
         status = status_for_openai(failure)
     return json_response(error_body(failure, path), status, headers)
 
 
 def error_body(failure: Failure, path: str) -> Json:
+    if _ANTHROPIC.fullmatch(path):
+        return error_for_anthropic(failure)
     if not _TGI.fullmatch(path):
         return {"error": failure.to_json()}
     cut_short = failure.code in (Code.STOPPED, Code.TAKEN_BACK, Code.STOPPING)
     kind = "incomplete_generation" if cut_short else _TGI_TYPES.get(_status_for_tgi(failure))
     # With no type, its clients go by the status.
     return {"error": failure.message} | ({"error_type": kind} if kind else {})
+
+
+def error_for_anthropic(failure: Failure) -> Json:
+    kind = _ANTHROPIC_TYPES.get(failure.code.status, failure.code.type)
+    return {"type": "error", "error": failure.to_json() | {"type": kind}}
 
 
 def status_for_openai(failure: Failure) -> int:
@@ -78,6 +88,10 @@ def documented(*statuses: int) -> Responses:
 def documented_for_openai() -> Responses:
     responses = documented(404, 409, 413, 500)
     return {400: responses.pop(422), **responses, "4XX": {"description": "No other status is used."}}
+
+
+def documented_for_anthropic() -> Responses:
+    return {status: error | {"model": AnthropicErrorResponse} for status, error in documented_for_openai().items()}
 
 
 def documented_for_tgi() -> Responses:

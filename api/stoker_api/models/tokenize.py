@@ -20,6 +20,14 @@ async def tokenized(catalog: Catalog, request: TokenizeRequest) -> Json:
     return {"model": name, "context_length": limits.context_length} | await in_turn(_tokens, text, request, tokenizer)
 
 
+async def token_count(catalog: Catalog, request: TokenizeRequest) -> int:
+    """Of a conversation."""
+    _, _, tokenizer = await catalog.tokenizer(request.model)
+    text = await in_turn(_checked_text, request, tokenizer)
+    [encoding] = await in_turn(lambda: tokenizer.backend.encode_batch_fast([text], add_special_tokens=False))
+    return len(encoding)
+
+
 def _text(request: TokenizeRequest, tokenizer: Tokenizer) -> str:
     if request.images():
         raise _refused("messages", "Only a worker can count the tokens of an image.", Code.UNSUPPORTED)

@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 from stoker_api.auth.keys import KeyCache
 from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.dialects.response import ResponseFactory
+from stoker_api.dialects.responses.service import ResponseService
 from stoker_api.jobs.service import JobService
 from stoker_api.models.control import Control
 from stoker_api.models.fleet_view import FleetView
@@ -56,6 +57,7 @@ SocketsDep = Annotated[OpenSockets, _part(lambda state: state.sockets)]
 FollowDep = Annotated[FollowerFactory, _part(lambda state: state.follow)]
 SessionDep = Annotated[SessionFactory, _part(lambda state: state.new_session)]
 RespondDep = Annotated[ResponseFactory, _part(lambda state: state.respond)]
+ResponsesDep = Annotated[ResponseService, _part(lambda state: state.responses)]
 QueriesDep = Annotated[Queries, _part(lambda state: state.store.queries)]
 BatchesDep = Annotated[Batches, _part(lambda state: state.store.batches)]
 FilesDep = Annotated[Files, _part(lambda state: state.store.files)]

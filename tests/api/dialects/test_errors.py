@@ -44,7 +44,7 @@ def test_openai(cluster, full, stream):
     for options, raised, param in [
         ({"max_tokens": 0}, openai.BadRequestError, "max_tokens"),
         ({"n": "2"}, openai.BadRequestError, "n"),
-        ({"reasoning_effort": "low"}, openai.BadRequestError, "reasoning_effort"),
+        ({"verbosity": "low"}, openai.BadRequestError, "verbosity"),
         (
             {"content": [{"type": "image_url", "image_url": {"url": "x"}}]},
             openai.BadRequestError,

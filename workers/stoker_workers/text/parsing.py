@@ -191,6 +191,7 @@ class Splitter:
     def __init__(self, parse: Parse, earlier_calls: list[Json]) -> None:
         self._parse = parse
         self._ids = [call["id"] for call in earlier_calls]
+        self._has_text = False
         self.calls: dict[int, Json] = {}
 
     def feed(self, text: str, token: int, finished: bool) -> Json:
@@ -198,7 +199,10 @@ class Splitter:
         piece = self._parse(text, token, finished)
         calls: list[Json] = []
         extend_calls(calls, [self._part(call) for call in piece.calls])
-        found = {"reasoning": piece.reasoning, "tool_calls": calls}
+        # So that the order in which it was written can be told from the finished output.
+        late_reasoning = piece.reasoning if self._has_text else ""
+        self._has_text |= bool(piece.text.strip())
+        found = {"reasoning": piece.reasoning, "late_reasoning": late_reasoning, "tool_calls": calls}
         return {"text": piece.text} | {key: value for key, value in found.items() if value}
 
     def _part(self, piece: CallPiece) -> Json:

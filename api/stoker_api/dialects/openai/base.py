@@ -5,11 +5,12 @@ from datetime import datetime
 from typing import ClassVar
 
 from stoker_api.dialects.call import Call, refused
+from stoker_api.dialects.openai.vllm_names import rename_vllm_fields
 from stoker_schemas import __version__
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.declarations import tokens_cached
 from stoker_schemas.generation import MAX_SEQUENCES
-from stoker_schemas.openai import OpenAiRequest, TextRequest
+from stoker_schemas.openai import ChatRequest, OpenAiRequest, TextRequest
 from stoker_schemas.requests import JobRequest
 from stoker_store.jobs.rows import JobRow
 
@@ -20,7 +21,7 @@ class OpenAiCall(Call):
     def job_for(self, request: OpenAiRequest, kind: str, options: Json) -> JobRequest:
         """The fields that OpenAI lacks are the job's own options."""
         options = {name: value for name, value in options.items() if value is not None}
-        own = request.model_extra or {}
+        own = request.options
         if clash := min(options.keys() & own.keys(), default=None):
             raise refused(clash, f"Is set by {self.names.get(clash, 'this route')}.")
         user = request.safety_identifier or request.user
@@ -35,11 +36,10 @@ class TextCall(OpenAiCall):
     """The `object` of an answer, and of a chunk."""
 
     def __init__(self, request: TextRequest) -> None:
-        self.stream, self._usage, own = request.stream, request.stream_options, request.model_extra or {}
+        self.stream, self._usage, own = request.stream, request.stream_options, request.options
         self._head: Json | None = None
-        temperature = 0 if own.get("top_p") == 0 else request.temperature
-        if own.get("top_p") == 0:
-            del own["top_p"]
+        temperature = temperature_meant(request.temperature, own)
+        self.names = {**self.names, **rename_vllm_fields(own, is_chat=isinstance(request, ChatRequest))}
         # Greedy outputs would all be equal, so one is written.
         self._copies = request.n if temperature == 0 and 1 <= request.n <= MAX_SEQUENCES else 1
         self.options: Json = {"temperature": temperature, "n": request.n // self._copies}
@@ -68,6 +68,14 @@ class TextCall(OpenAiCall):
     def _header(self, job: Json, name: str) -> Json:
         identity = {"id": f"{self.id_prefix}-{job['id']}", "object": name, "created": created(job)}
         return identity | {"model": job["model"], "system_fingerprint": f"stoker-{__version__}"}
+
+
+def temperature_meant(temperature: float, own: Json) -> float:
+    """A `top_p` of 0 asks for greedy decoding, and is taken out of the request's own options."""
+    if own.get("top_p") != 0:
+        return temperature
+    del own["top_p"]
+    return 0
 
 
 def created(job: Json) -> int:

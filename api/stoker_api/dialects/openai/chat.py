@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from stoker_api.dialects.call import refused
+from stoker_api.dialects.chats import CACHE_MARKS, allowed_tools, sendable_arguments, set_effort, without
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import FINISH_REASONS, TextCall, utf_8
 from stoker_api.dialects.tgi import structure
 from stoker_schemas.codec import Json
 from stoker_schemas.openai import ChatRequest, ResponseFormat
-from stoker_schemas.prompts import arguments_in
 from stoker_schemas.tgi import TgiGrammar
 from stoker_store.jobs.rows import JobRow
 
@@ -30,12 +30,16 @@ class Chat(TextCall):
         super().__init__(request)
         if request.top_logprobs and not request.logprobs:
             raise refused("top_logprobs", "Needs logprobs to be true.")
-        own = request.model_extra or {}
+        own = request.options
         if not own.get("tools") and own.get("tool_choice") == "none":
             del own["tool_choice"]
         if isinstance(name := own.get("tool_choice"), str) and name not in ("auto", "none", "required"):
             # TGI's clients name the tool this way.
             own["tool_choice"] = {"function": {"name": name}}
+        if _is_list_of_objects(own.get("tools")):
+            own["tools"] = [without(tool, CACHE_MARKS) for tool in own["tools"]]
+        _narrow_tools(own)
+        set_effort(own, request.reasoning_effort)
         most = request.max_tokens if request.max_completion_tokens is None else request.max_completion_tokens
         options = self.options | {
             "messages": [_message(message) for message in request.messages],
@@ -46,6 +50,7 @@ class Chat(TextCall):
         }
         self.requests = [self.job_for(request, "generation", options)]
         self._parallel, self._for_tgi = request.parallel_tool_calls, request.model == "tgi"
+        self._shows_reasoning = request.include_reasoning
         if self._for_tgi:
             # Its client reads every frame as JSON.
             self.last_frame = ""
@@ -57,13 +62,13 @@ class Chat(TextCall):
         for index, output in enumerate(jobs[0]["result"]["outputs"]):
             calls = [{key: call[key] for key in ("id", "type", "function")} for call in self._calls(output)]
             message = {"role": "assistant", "content": output["text"] or (None if calls else ""), "refusal": None}
-            message |= _reasoning(output) | ({"tool_calls": calls} if calls else {})
+            message |= self._reasoning(output) | ({"tool_calls": calls} if calls else {})
             choices.append(_choice(index, output) | {"message": message})
         return self.whole(jobs, choices)
 
     def frames(self, nth: int, row: JobRow, delta: Json, result: Json) -> Iterable[Json]:
         index = delta["index"]
-        changes = _reasoning(delta) | ({"content": delta["text"]} if delta.get("text") else {})
+        changes = self._reasoning(delta) | ({"content": delta["text"]} if delta.get("text") else {})
         if calls := [self._call_part(index, call) for call in self._calls(delta)]:
             changes["tool_calls"] = calls
         if self._for_tgi:
@@ -74,6 +79,10 @@ class Chat(TextCall):
         choice = _choice(index, delta)
         if changes or choice["finish_reason"] or choice["logprobs"]:
             yield from self.chunks(row, choice | {"delta": changes}, result)
+
+    def _reasoning(self, output: Json) -> Json:
+        text = self._shows_reasoning and output.get("reasoning")
+        return dict.fromkeys(("reasoning", "reasoning_content"), text) if text else {}
 
     def _calls(self, output: Json) -> list[Json]:
         return [call for call in output.get("tool_calls") or [] if self._parallel or call["index"] == 0]
@@ -89,14 +98,22 @@ class Chat(TextCall):
         return new
 
 
+def _narrow_tools(own: Json) -> None:
+    match own.get("tool_choice"):
+        case {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": list(allowed)}}:
+            own["tools"], own["tool_choice"] = allowed_tools(own.get("tools", []), allowed), mode
+        case {"type": "allowed_tools"}:
+            raise refused("tool_choice.allowed_tools", "Needs a mode and a list of tools.")
+
+
 def _message(sent: Json) -> Json:
-    message: Json = _without_blanks(sent)
+    message: Json = _without_blanks(without(sent, ("id", *CACHE_MARKS)))
     if message.get("role") == "developer":
         message["role"] = "system"
     if "reasoning_content" in message:
         message["reasoning"] = message.pop("reasoning_content")
     if _is_list_of_objects(message.get("content")):
-        message["content"] = [_part(part) for part in message["content"]]
+        message["content"] = [_part(without(part, CACHE_MARKS)) for part in message["content"]]
     if _is_list_of_objects(message.get("tool_calls")):
         message["tool_calls"] = [_earlier_call(_without_blanks(call)) for call in message["tool_calls"]]
     return {"content": ""} | message if message.get("role") in ("assistant", "tool") else message
@@ -108,10 +125,9 @@ def _is_list_of_objects(value: Any) -> bool:
 
 
 def _earlier_call(call: Any) -> Any:
-    """Agents send a call back with an error even when its arguments were cut off, and templates need an object."""
     match call:
-        case {"function": {"arguments": str(arguments)} as function} if arguments_in(arguments) is None:
-            return call | {"function": function | {"arguments": {"invalid_json": arguments}}}
+        case {"function": {"arguments": str(arguments)} as function}:
+            return call | {"function": function | {"arguments": sendable_arguments(arguments)}}
     return call
 
 
@@ -152,7 +168,3 @@ def _choice(index: int, output: Json) -> Json:
 
 def _scored(token: Json) -> Json:
     return {"token": token["text"], "logprob": token["logprob"], "bytes": utf_8(token["text"])}
-
-
-def _reasoning(output: Json) -> Json:
-    return dict.fromkeys(("reasoning", "reasoning_content"), output["reasoning"]) if output.get("reasoning") else {}

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import AsyncIterator, Iterable
 
-from stoker_api.dialects.call import encoded_frames
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall
 from stoker_schemas.codec import Json
@@ -49,7 +48,7 @@ class Speech(OpenAiCall):
             self._sent.append(segment["chunk"]["file_id"])
             chunk = await lookups.file_content(self._sent[-1])
             frame = {"type": "speech.audio.delta", "audio": base64.b64encode(chunk).decode()}
-            yield chunk if self.media_type else encoded_frames([frame]).encode()
+            yield chunk if self.media_type else self.encoded([frame]).encode()
 
     def closing_frames(self, jobs: list[Json]) -> Iterable[Json]:
         if not self.media_type:
