@@ -259,7 +259,7 @@ class GenerationOptions(TypedDict, total=False):
     max_length: int | None
     """Counts the prompt too. `max_new_tokens` wins."""
     fill_context: bool | None
-    """With neither maximum, go on until the context is full instead of stopping at 256 tokens."""
+    """Go on until the context is full instead of stopping at 256 tokens. `max_new_tokens` then need not fit."""
     min_new_tokens: int | None
     """End-of-text and stop tokens cannot be chosen before this. Stop strings still apply."""
     min_length: int | None
@@ -388,7 +388,7 @@ class BeamOptions(TypedDict, total=False):
     max_length: int | None
     """Counts the prompt too. `max_new_tokens` wins."""
     fill_context: bool | None
-    """With neither maximum, go on until the context is full instead of stopping at 256 tokens."""
+    """Go on until the context is full instead of stopping at 256 tokens. `max_new_tokens` then need not fit."""
     min_new_tokens: int | None
     """End-of-text and stop tokens cannot be chosen before this. Stop strings still apply."""
     min_length: int | None

@@ -50,7 +50,7 @@ class Code(StrEnum):
     JOB_IN_USE = "job_in_use", 409, "A waiting job has yet to read the job's result, or it is part of a workflow."
     DEPENDENCY_FAILED = "dependency_failed", 409, "A job or a step that this one waited for did not succeed."
     NOTHING_TO_RETRY = "nothing_to_retry", 409, "All of the workflow or the batch has succeeded."
-    STOPPED = "job_stopped", 409, "The job behind a TGI or OpenAI call, or a batch's line, was cancelled or expired."
+    STOPPED = "job_stopped", 409, "The job behind another API's call, or a batch's line, was cancelled or expired."
     UPLOAD_TOO_LARGE = "upload_too_large", 413, "The file is larger than `limits.max_upload_bytes`."
     BODY_TOO_LARGE = "body_too_large", 413, "The body is over `limits.max_body_bytes`, or has too many values."
     QUEUE_FULL = "queue_full", 429, "The model or the tenant has its `max_queued` jobs waiting."
@@ -63,8 +63,12 @@ class Code(StrEnum):
     OUT_OF_MEMORY = "out_of_memory", 500, "The job needs more memory than its worker has."
     ENGINE_CRASHED = "engine_crashed", 500, "The job killed or hung its engine `max_crashes` times."
     WORKER_LOST = "worker_lost", 500, "The job lost its worker `max_losses` times."
-    TAKEN_BACK = "output_taken_back", 500, "A TGI or OpenAI stream had sent text that its job then took back."
-    STOPPING = "server_stopping", 503, "The API replica stopped during a TGI or OpenAI call."
+    TAKEN_BACK = (
+        "output_taken_back",
+        500,
+        "A TGI, OpenAI or Anthropic stream had sent text that its job then took back.",
+    )
+    STOPPING = "server_stopping", 503, "The API replica stopped during a TGI, OpenAI or Anthropic call."
     MODEL_UNAVAILABLE = "model_unavailable", 503, "No worker could load the model."
     DATABASE_UNAVAILABLE = "database_unavailable", 503, "Postgres cannot be reached."
     FILES_UNAVAILABLE = "files_unavailable", 503, "The file store cannot be read or written."

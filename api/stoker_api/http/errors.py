@@ -59,7 +59,9 @@ def error_body(failure: Failure, path: str) -> Json:
 
 def error_for_anthropic(failure: Failure) -> Json:
     kind = _ANTHROPIC_TYPES.get(failure.code.status, failure.code.type)
-    return {"type": "error", "error": failure.to_json() | {"type": kind}}
+    # The SDK's tool runner asks for a thread, and does without one when it is told this.
+    details = {"details": {"error_code": "thread_unsupported_request"}} if failure.param == "thread" else {}
+    return {"type": "error", "error": failure.to_json() | {"type": kind} | details}
 
 
 def status_for_openai(failure: Failure) -> int:

@@ -148,15 +148,21 @@ class Parsing:
         """Tells the engine to hold a structure back until the reasoning has ended."""
 
     def splitter(self, earlier_calls: list[Json]) -> "Splitter":
+        parse = self._new_parse()
+        if self._job.include_stop and self._job.skip_special_tokens:
+            parse = partial(_without_special_end, parse, self._parsers.vocabulary)
+        return Splitter(parse, earlier_calls)
+
+    def _new_parse(self) -> Parse:
         job, parsers = self._job, self._parsers
         names = set() if job.tool_choice == "none" else {tool.function.name for tool in job.tools}
         if parsers.is_harmony:
             messages = harmony.HarmonyParser(names, self._open_message())
-            return Splitter(lambda text, _, finished: messages.parse(text, finished), earlier_calls)
+            return lambda text, _, finished: messages.parse(text, finished)
         parse = _with_vllm(*parsers.start(job, _request(job)), self._prompt)
         if parsers.tool_parser == _JSON_TOOLS and names:
             parse = partial(_with_json_calls, parse, JsonCallParser(names))
-        return Splitter(parse, earlier_calls)
+        return parse
 
     def _calls_form(self, parser: Any, request: Any) -> Json | None:
         from vllm.parser.abstract_parser import structured_outputs_to_format
@@ -265,6 +271,12 @@ def _with_vllm(parser: Any, request: Any, prompt: list[int]) -> Parse:
         return piece
 
     return parse
+
+
+def _without_special_end(parse: Parse, vocabulary: Vocabulary, text: str, token: int, finished: bool) -> Piece:
+    """Parsers are shown special tokens that the job skips, and would pass end-of-text on as words."""
+    is_special_end = finished and token in vocabulary.eos and token in vocabulary.special
+    return parse(text.removesuffix(vocabulary.text_of(token)) if is_special_end else text, token, finished)
 
 
 def _with_json_calls(parse: Parse, calls: JsonCallParser, text: str, token: int, finished: bool) -> Piece:

@@ -20,6 +20,8 @@ class Messages(OpenAiCall):
     names_events = True
 
     def __init__(self, request: MessagesRequest) -> None:
+        if "thread" in request.options:
+            raise refused("thread", "Threads are not stored. Send the whole conversation.")
         set_variables(request.options, thinking_variables(request))
         options = prompt_options(request) | {
             "max_new_tokens": request.max_tokens,

@@ -93,7 +93,7 @@ class ResponseEvents:
     def _text_fields(self, item: Json) -> Json:
         return self._place(item) | ({"logprobs": []} if item["type"] == "message" else {})
 
-    def _event(self, name: str, **fields: object) -> Json:
+    def _event(self, name: str, /, **fields: object) -> Json:
         self._count += 1
         return {"type": name, "sequence_number": self._count - 1, **fields}
 
