@@ -63,11 +63,7 @@ class Code(StrEnum):
     OUT_OF_MEMORY = "out_of_memory", 500, "The job needs more memory than its worker has."
     ENGINE_CRASHED = "engine_crashed", 500, "The job killed or hung its engine `max_crashes` times."
     WORKER_LOST = "worker_lost", 500, "The job lost its worker `max_losses` times."
-    TAKEN_BACK = (
-        "output_taken_back",
-        500,
-        "A TGI, OpenAI or Anthropic stream had sent text that its job then took back.",
-    )
+    TAKEN_BACK = "output_taken_back", 500, "Another API's stream had sent text that its job then took back."
     STOPPING = "server_stopping", 503, "The API replica stopped during a TGI, OpenAI or Anthropic call."
     MODEL_UNAVAILABLE = "model_unavailable", 503, "No worker could load the model."
     DATABASE_UNAVAILABLE = "database_unavailable", 503, "Postgres cannot be reached."

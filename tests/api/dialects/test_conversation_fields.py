@@ -82,7 +82,7 @@ def test_images_become_files_of_the_job(cluster):
         (CHAT, {"add_generation_prompt": False}, "add_generation_prompt: Must be true"),
         (CHAT, {"structured_outputs": {"whitespace_pattern": " "}}, "structured_outputs: Takes one of"),
         (CHAT, {"guided_choice": []}, "guided_choice: "),
-        (CHAT, {"guided_regex": "a", "response_format": {"type": "json_object"}}, "structured: Is set by"),
+        (CHAT, {"guided_regex": "a", "response_format": {"type": "json_object"}}, "guided_regex: Is set by response"),
         (RESPONSES, {"tools": [{"type": "web_search"}]}, "tools.0.type: The tool type 'web_search' is not served"),
         (RESPONSES, {"tool_choice": {"type": "mcp"}}, "tool_choice.type: The tool type 'mcp'"),
         (RESPONSES, {"input": [*HELLO, {"type": "item_reference", "id": "a"}]}, "input.1.type: Must be message"),

@@ -1,7 +1,6 @@
 """A response's events depend on its output alone, and not on the steps in which that was seen."""
 
-import hypothesis.strategies as st
-from hypothesis import given
+import random
 
 from stoker_api.dialects.responses.events import ResponseEvents
 from stoker_api.dialects.responses.record import Record
@@ -12,13 +11,24 @@ from stoker_workers.text.pieces import CallPiece, Piece
 WHEN = "2030-01-01T00:00:00+00:00"
 JOB = {"id": "job_1", "model": "m", "input": {}, "metadata": {}, "created_at": WHEN, "finished_at": WHEN}
 
-texts = st.lists(st.sampled_from(["a", "word" * 4, " ", " " * 9, "\n", '",', "é", "🦉"]), max_size=3).map("".join)
-calls = st.builds(CallPiece, st.integers(0, 1), name=st.just("f"), arguments=texts)
-pieces = st.builds(Piece, texts, texts, st.lists(calls, max_size=1))
+BITS = ["a", "word" * 4, " ", " " * 9, "\n", '",', "é", "🦉"]
 
 
-@given(st.lists(st.tuples(pieces, st.booleans()), min_size=1), st.sampled_from(["eos", "length", "cancelled"]))
-def test_a_follower_and_a_latecomer_get_the_same_events(steps, reason):
+def random_piece(draw):
+    text, reasoning, arguments = ("".join(draw.choices(BITS, k=draw.randrange(3))) for _ in range(3))
+    calls = [CallPiece(draw.randrange(2), name="f", arguments=arguments)] if draw.random() < 0.2 else []
+    return Piece(text, reasoning, calls)
+
+
+def test_a_follower_and_a_latecomer_get_the_same_events():
+    draw = random.Random(0)
+    for _ in range(500):
+        steps = [(random_piece(draw), draw.random() < 0.7) for _ in range(draw.randint(1, 8))]
+        check_events(steps, draw.choice(["eos", "length", "cancelled"]))
+
+
+def check_events(steps, reason):
+    """Each step is what a token adds, and whether the follower sees the output just after it."""
     splitter = Splitter(lambda _text, token, _finished: steps[token][0], [])
     follower, seen, result = ResponseEvents(JOB, Record()), [], {}
     for token, (_, is_seen) in enumerate(steps):

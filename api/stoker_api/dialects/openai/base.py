@@ -23,7 +23,10 @@ class OpenAiCall(Call):
         options = {name: value for name, value in options.items() if value is not None}
         own = request.options
         if clash := min(options.keys() & own.keys(), default=None):
-            raise refused(clash, f"Is set by {self.names.get(clash, 'this route')}.")
+            setter = type(self).names.get(clash, "this route")
+            # The request may have had vLLM's name for it.
+            written = self.names.get(clash, setter)
+            raise refused(clash if written == setter else written, f"Is set by {setter}.")
         user = request.safety_identifier or request.user
         metadata = request.metadata | ({"user": user} if user else {})
         return self.job(kind, options | own, model=request.model, priority=request.priority, metadata=metadata)
