@@ -61,7 +61,7 @@ def test_another_tenants_key_reaches_nothing_on_any_route_or_socket(cluster, ten
     for method, path, url in routes(cluster, name="theirs", **ids):
         body = bodies.get(path, {"job_ids": [job.id]})
         answer = httpx.request(method, cluster.url + url, headers=bearer(other.key), json=body)
-        if re.search("job_id|file_id|batch_id|tokens", path) or (method, path) == ("POST", "/v1/batches"):
+        if re.search("job_id|file_id|batch_id|response_id|/tokens", path) or (method, path) == ("POST", "/v1/batches"):
             assert answer.status_code == 404, path
         elif re.search("workers|metrics", path):
             assert answer.status_code == 403, path

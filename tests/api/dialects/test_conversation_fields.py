@@ -11,6 +11,7 @@ from stoker_schemas.chat_template import ChatTemplate
 from stoker_schemas.prompts import PromptInput
 from stoker_schemas.reasoning_effort import effort_variables
 from tests.support.clients import anthropic_client, openai_client
+from tests.support.cluster import bearer
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -71,9 +72,12 @@ def test_images_become_files_of_the_job(cluster):
     data = base64.b64encode(b"a picture").decode()
     part = {"type": "input_image", "image_url": f"data:image/png;base64,{data}", "detail": "auto"}
     block = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
-    for path, field, image in [(RESPONSES, "input", part), (MESSAGES, "messages", block)]:
-        [message] = job_input(cluster, path, **{field: [{"role": "user", "content": [image]}]})["messages"]
-        assert cluster.client.download(message["content"][0]["file_id"]) == b"a picture"
+    # Other tests list the first tenant's files.
+    with cluster.client_with(key := cluster.new_key("pictures")) as client:
+        for path, field, image in [(RESPONSES, "input", part), (MESSAGES, "messages", block)]:
+            body = BODIES[path] | {field: [{"role": "user", "content": [image]}]}
+            job = client.get(cluster.http.post(path, json=body, headers=bearer(key)).headers["x-job-id"])
+            assert client.download(job.input["messages"][0]["content"][0]["file_id"]) == b"a picture"
 
 
 @pytest.mark.parametrize(
