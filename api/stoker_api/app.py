@@ -17,6 +17,7 @@ from stoker_api.routes import (
     access,
     anthropic,
     batches,
+    client,
     console,
     control,
     files,
@@ -87,6 +88,7 @@ def create_app(settings: Settings) -> FastAPI:
         anthropic,
         tgi,
         console,
+        client,
     ):
         app.include_router(module.router)
     errors.install(app)

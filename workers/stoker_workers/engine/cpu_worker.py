@@ -7,16 +7,20 @@ from vllm.v1.worker.cpu_worker import CPUWorker
 
 from stoker_workers.engine import cpu_int8
 from stoker_workers.engine.additions import Additions
-from stoker_workers.engine.cpu_ops import LazyZeros, copy_blocks, ranks
+from stoker_workers.engine.cpu_ops import LazyZeros, copy_blocks, for_each_draft, ranks
 
 
 class Worker(Additions, CPUWorker):
     def init_device(self) -> None:
         # Not at the top, since vLLM's worker module has to be imported first.
-        from vllm.v1.sample import sampler
+        from vllm.v1.sample import rejection_sampler, sampler
 
         super().init_device()
         sampler.batched_count_greater_than = ranks
+        rejection_sampler.expand_batch_to_tokens = for_each_draft
+        cut = rejection_sampler.apply_top_k_top_p
+        # A step may have no drafts at all, and on a CPU, vLLM's top_k raises for no rows.
+        rejection_sampler.apply_top_k_top_p = lambda logits, k, p: cut(logits, k, p) if len(logits) else logits
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         with LazyZeros():
