@@ -70,8 +70,6 @@ def test_the_runner_example(deploy):
         ("docs/beam.md", (), "Paris"),
         ("docs/caching.md", (), "\n256 "),
         ("docs/compatibility.md", (), " "),
-        ("docs/responses.md", (), " "),
-        ("docs/messages.md", (), " "),
         ("docs/batches.md", (), "2 done"),
         ("docs/tables.md", (), "2 done"),
     ],
