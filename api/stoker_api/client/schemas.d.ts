@@ -61,7 +61,7 @@ export interface GenerationInput {
   max_new_tokens?: number | null;
   /** Counts the prompt too. `max_new_tokens` wins. */
   max_length?: number | null;
-  /** With neither maximum, go on until the context is full instead of stopping at 256 tokens. */
+  /** Go on until the context is full instead of stopping at 256 tokens. `max_new_tokens` then need not fit. */
   fill_context?: boolean | null;
   /** End-of-text and stop tokens cannot be chosen before this. Stop strings still apply. */
   min_new_tokens?: number | null;
@@ -390,6 +390,8 @@ export interface Output {
   tokens?: Token[] | null;
   /** What the model's `reasoning_parser` took out of the text. */
   reasoning?: string | null;
+  /** The end of `reasoning`, if the model went back to reasoning after it had begun the text. */
+  late_reasoning?: string | null;
   /** What the model's `tool_parser` took out of the text. */
   tool_calls?: ToolCall[] | null;
   /** What each of the model's `output_parsers` made of the finished text. */
@@ -445,6 +447,8 @@ export interface Delta {
   tokens?: Token[] | null;
   /** What the model's `reasoning_parser` took out of the text. */
   reasoning?: string | null;
+  /** The end of `reasoning`, if the model went back to reasoning after it had begun the text. */
+  late_reasoning?: string | null;
   /** What the model's `tool_parser` took out of the text. */
   tool_calls?: ToolCall[] | null;
   /** What each of the model's `output_parsers` made of the finished text. */
@@ -477,7 +481,7 @@ export interface BeamInput {
   max_new_tokens?: number | null;
   /** Counts the prompt too. `max_new_tokens` wins. */
   max_length?: number | null;
-  /** With neither maximum, go on until the context is full instead of stopping at 256 tokens. */
+  /** Go on until the context is full instead of stopping at 256 tokens. `max_new_tokens` then need not fit. */
   fill_context?: boolean | null;
   /** End-of-text and stop tokens cannot be chosen before this. Stop strings still apply. */
   min_new_tokens?: number | null;
@@ -555,6 +559,8 @@ export interface BeamOutput {
   tokens?: Token[] | null;
   /** What the model's `reasoning_parser` took out of the text. */
   reasoning?: string | null;
+  /** The end of `reasoning`, if the model went back to reasoning after it had begun the text. */
+  late_reasoning?: string | null;
   /** What the model's `tool_parser` took out of the text. */
   tool_calls?: ToolCall[] | null;
   /** What each of the model's `output_parsers` made of the finished text. */
