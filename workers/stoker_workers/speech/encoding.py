@@ -79,7 +79,7 @@ class Encoder:
         self._container = av.open(str(target) if is_file else target, "w", container, container_options=options)
         stream = self._container.add_stream(codec, rate=output_rate(job_input, voice_rate), layout="mono")
         assert isinstance(stream, av.AudioStream)
-        stream.options = _CODEC_OPTIONS.get(job_input.format, {})
+        stream.codec_context.options = _CODEC_OPTIONS.get(job_input.format, {})
         stream.bit_rate = _BIT_RATES.get(job_input.format, 0)
         self._stream, self._rate, self._count = stream, voice_rate, 0
 

@@ -149,9 +149,9 @@ class WindowDecoder:
             return await self._write(asked._replace(rules=rules, on_step=on_step), temperature, seed)
         except _AnotherLanguage as error:
             heard = await self._language_in(asked.features) if len(self._prompt) > 1 else str(error)
-        if heard != self.language:
+        if heard != self.language and not self._heard_another_language:
             self._heard_another_language = True
-            found = f"From about {window.start:.0f} s the speech seems to be {heard!r}, and not {self.language!r}."
+            found = f"Near {window.start:.0f} s the speech seems to be {heard!r}, and not {self.language!r}."
             self._work.warn("language_changed", f"{found} Set multilingual to follow it.")
         return None
 
