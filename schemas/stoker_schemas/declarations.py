@@ -38,17 +38,20 @@ class Kind:
     """The least that it has used of its input's `cost`, whatever its progress says."""
     gen_ai: GenAI | None = None
     """What its spans say. Without it, they give the kind's name as the operation."""
+    revisions: Mapping[str, Callable[[Json], bool]] = field(default_factory=dict)
+    """Needs for options that an earlier release knows but follows less well, each with whether an input has it."""
 
     def needs(self, stored: Json) -> list[str]:
         """What a worker must understand to claim a job with this input."""
         if form_of(stored):
             # Its options are not known before the reference is filled in.
             return [self.name]
-        return self._names(stored, self._vocabulary.nested_in(stored))
+        revised = [name for name, applies in self.revisions.items() if applies(stored)]
+        return self._names([*stored, *revised], self._vocabulary.nested_in(stored))
 
     def understood(self) -> list[str]:
         """All that one of its jobs can need in this release."""
-        return self._names(self.input.model_fields, self._vocabulary.nested)
+        return self._names([*self.input.model_fields, *self.revisions], self._vocabulary.nested)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:

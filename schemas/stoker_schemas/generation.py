@@ -244,6 +244,11 @@ class GenerationUpdate(Update):
     """What each output has gained."""
 
 
+def _has_schemas(stored: Json) -> bool:
+    """Any option of a workflow's step may still be a reference, so no shape is assumed."""
+    return bool(stored.get("tools")) or '"json_schema"' in dumps(stored.get("structured"))
+
+
 KIND = Kind(
     name="generation",
     task="text",
@@ -252,6 +257,7 @@ KIND = Kind(
     update=GenerationUpdate,
     example=EXAMPLE,
     cost_spent=tokens_spent,
+    revisions={"whole_schemas": _has_schemas},
     gen_ai=GenAI(
         operation=text_operation,
         output_type="text",

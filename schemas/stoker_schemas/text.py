@@ -107,7 +107,10 @@ class TextInput(ModelInput):
         }
 
     def cost(self, file_bytes: int) -> float:
-        new_tokens = self.max_new_tokens or self.max_length or DEFAULT_NEW_TOKENS * (8 if self.fill_context else 1)
+        asked = self.max_new_tokens or self.max_length
+        likely = 8 * DEFAULT_NEW_TOKENS
+        # With `fill_context`, a maximum is only a bound, and clients send ones far above what they expect.
+        new_tokens = min(asked or likely, likely) if self.fill_context else asked or DEFAULT_NEW_TOKENS
         return self.prompt_cost() + self.sequences * new_tokens
 
     def prefix_hashes(self, tenant: str, model: str) -> list[int]:

@@ -42,3 +42,8 @@ def test_what_the_first_release_understood_is_not_named():
     stored = {"messages": [{"role": "developer", "content": "a"}], "structured": {"structural_tag": tag}}
     assert KIND.needs(stored) == ["generation", "generation.messages", "generation.structured"]
     assert "generation.structured[any_text].type=any_text" in KIND._vocabulary.nested_in(stored) & IMPLIED_NEEDS
+
+
+@pytest.mark.parametrize("options", [{"structured": {"json_schema": {}}}, {"tools": [{"function": {"name": "a"}}]}])
+def test_a_schema_is_left_to_a_worker_that_follows_all_of_it(options):
+    assert "generation.whole_schemas" in set(KIND.needs(options)) & set(understood())

@@ -53,6 +53,14 @@ def test_harmless_fields_change_nothing(cluster):
     [
         ({"structured_outputs": {"choice": ["a"], "regex": None}}, {"structured": {"choice": ["a"]}}),
         ({"guided_json": '{"type": "null"}'}, {"structured": {"json_schema": {"type": "null"}}}),
+        (
+            {"structured_outputs": {"json": {"type": "null"}, "disable_any_whitespace": True}},
+            {"structured": {"json_schema": {"type": "null"}, "compact": True}},
+        ),
+        (
+            {"structured_outputs": {"structural_tag": '{"type": "structural_tag", "format": {"type": "any_text"}}'}},
+            {"structured": {"structural_tag": {"type": "any_text"}}},
+        ),
         ({"include_stop_str_in_output": True, "truncate_prompt_tokens": 9}, {"include_stop": True, "truncate": 9}),
         ({"add_generation_prompt": False, "continue_final_message": True}, {"continue_final_message": True}),
         (
@@ -85,6 +93,11 @@ def test_images_become_files_of_the_job(cluster):
     [
         (CHAT, {"add_generation_prompt": False}, "add_generation_prompt: Must be true"),
         (CHAT, {"structured_outputs": {"whitespace_pattern": " "}}, "structured_outputs: Takes one of"),
+        (CHAT, {"guided_json": '{"minimum": NaN}'}, "guided_json: It is not JSON"),
+        (CHAT, {"guided_json": "[" * 500 + "]" * 500}, "guided_json: JSON may nest"),
+        (CHAT, {"guided_json": " " * 200_000}, "guided_json: Must be at most"),
+        (RESPONSES, {"logprobs": 1}, "logprobs: Log-probabilities come only"),
+        (RESPONSES, {"text": {"format": {"type": "text", "schema": {}}}}, "text.format.schema: Needs the type"),
         (CHAT, {"guided_choice": []}, "guided_choice: "),
         (CHAT, {"guided_regex": "a", "response_format": {"type": "json_object"}}, "guided_regex: Is set by response"),
         (RESPONSES, {"tools": [{"type": "web_search"}]}, "tools.0.type: The tool type 'web_search' is not served"),

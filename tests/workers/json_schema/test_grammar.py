@@ -24,6 +24,8 @@ CASES = {
     "an unknown format": (TEXT | {"format": "starts_with", "pattern": "^SKU-.*"}, ["SKU-1"], ["1"]),
     "leap days": ({"format": "date"}, ["2024-02-29", "2000-02-29"], ["2023-02-29", "1900-02-29", "2024-04-31"]),
     "a long string": ({"minLength": 3, "maxLength": 300}, ["abc", "a" * 67, '"' * 300], ["ab", "é" * 301]),
+    "a high minimum": ({"minLength": 300, "maxLength": 310}, ["a" * 300, '"' * 310], ["a" * 299, "a" * 311]),
+    "only a high minimum": ({"minLength": 300}, ["é" * 300, '"' * 500], ["a" * 299]),
     "a long repetition": ({"pattern": "^[a-z]{2,200}$"}, ["ab", "a" * 128, "a" * 200], ["a", "a" * 201]),
     "an optional group": ({"pattern": "^1(\\.[0-9]+)?$"}, ["1", "1.5"], ["15"]),
     "steps": (INTEGER | {"minimum": 0, "maximum": 30, "multipleOf": 5}, [0, 30], [7, 35]),

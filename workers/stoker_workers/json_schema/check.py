@@ -1,11 +1,12 @@
 """Judges a finished value by the whole of its schema."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
@@ -24,6 +25,20 @@ _REASONS = {
     "not": "it meets the schema under not",
     "oneOf": "it does not meet exactly one schema of oneOf",
 }
+_OTHER_FORMATS = FormatChecker(["idn-email", "idn-hostname"])
+
+
+@_OTHER_FORMATS.checks("base64", raises=ValueError)
+@_OTHER_FORMATS.checks("byte", raises=ValueError)
+def _is_base64(value: str) -> bool:
+    base64.b64decode(value, validate=True)
+    return True
+
+
+@_OTHER_FORMATS.checks("regex", raises=(ValueError, re.error))
+def _is_pattern(value: str) -> bool:
+    re.compile(python_pattern(value))
+    return True
 
 
 class Checker:
@@ -67,7 +82,12 @@ class Checker:
 
 
 def _format(_validator: Any, name: str, value: Any, _schema: Any) -> Iterator[ValidationError]:
-    if name in FORMATS and isinstance(value, str) and not re.match(python_pattern(FORMATS[name]), value):
+    if not isinstance(value, str):
+        return
+    conforms = (
+        re.match(python_pattern(FORMATS[name]), value) if name in FORMATS else _OTHER_FORMATS.conforms(value, name)
+    )
+    if not conforms:
         yield ValidationError("It has another format.")
 
 

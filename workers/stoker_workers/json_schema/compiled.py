@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+import math
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -15,6 +17,8 @@ from stoker_workers.runner import Work
 
 _REMEMBERED = 4096
 _REMEMBERED_CHARACTERS = 2**25
+# It may have failed only because the machine was busy.
+_LOOSENED_SECONDS = 300
 _LOOSER: dict[Detail, str] = {
     "outline": "The grammar follows the schema without its rules for strings.",
     "none": "The grammar admits any JSON, and does not follow the schema.",
@@ -56,8 +60,10 @@ async def in_most_detail(attempt: Callable[[Detail], Awaitable[str]], option: st
 
 
 class Recent:
-    def __init__(self) -> None:
-        self._compiled: OrderedDict[bytes, Compiled] = OrderedDict()
+    def __init__(self, loosened_seconds: float = _LOOSENED_SECONDS) -> None:
+        self._loosened_seconds = loosened_seconds
+        self._compiled: OrderedDict[bytes, tuple[Compiled, float]] = OrderedDict()
+        """Each with the time until which it holds."""
         self._characters = 0
         self._making: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
@@ -66,10 +72,18 @@ class Recent:
         # A batch brings many jobs with one structure, and the first compiles it for all.
         async with self._making.setdefault(key, asyncio.Lock()):
             if key in self._compiled:
-                self._compiled.move_to_end(key)
-                return self._compiled[key]
-            compiled = self._compiled[key] = await make()
+                compiled, until = self._compiled[key]
+                if time.monotonic() < until:
+                    self._compiled.move_to_end(key)
+                    return compiled
+                self._forget(key)
+            compiled = await make()
+            self._compiled[key] = compiled, time.monotonic() + self._loosened_seconds if compiled.loosened else math.inf
         self._characters += len(compiled.text)
         while len(self._compiled) > _REMEMBERED or self._characters > _REMEMBERED_CHARACTERS:
-            self._characters -= len(self._compiled.popitem(last=False)[1].text)
+            self._forget(next(iter(self._compiled)))
         return compiled
+
+    def _forget(self, key: bytes) -> None:
+        compiled, _ = self._compiled.pop(key)
+        self._characters -= len(compiled.text)

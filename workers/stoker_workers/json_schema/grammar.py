@@ -121,9 +121,13 @@ class _Writer:
             most = None
         if not least and most is None:
             return self._terminal(_PLAIN["string"])
-        if least > _UNROLLED or most is None:
+        if least <= _UNROLLED and most is None:
             return self._terminal(f'"{whole_string("", least, most, as_json)}"')
-        return _chain(_QUOTE, self._characters(least, self._up_to(most - least)))
+        rest = self._terminal(_PLAIN["string"][1:]) if most is None else self._up_to(most - least)
+        blocks, left = divmod(min(least, _MOST_COUNTED), _BLOCK) if least > _UNROLLED else (0, least)
+        for _ in range(blocks):
+            rest = self._rule(f"{self._characters(_BLOCK, '')} {rest}")
+        return _chain(_QUOTE, self._characters(left, rest))
 
     def _up_to(self, most: int) -> str:
         """The rest of a string. Strings of all lengths share these rules, since each takes a while to compile."""

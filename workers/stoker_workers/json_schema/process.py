@@ -5,6 +5,7 @@ import functools
 import json
 import resource
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -39,10 +40,10 @@ class SchemaProcess:
         written: Json = await self._ask("grammar", schema, compact, detail)
         return written
 
-    async def miss(self, form: Json, text: str) -> str | None:
-        """Where and how the text fails a schema of the form, if it does."""
-        miss: str | None = await self._ask("miss", form, text)
-        return miss
+    async def miss(self, form: Json, text: str) -> tuple[str | None, float]:
+        """Where and how the text fails a schema of the form, if it does, and the seconds that it took to tell."""
+        miss, seconds = await self._ask("miss", form, text)
+        return miss, seconds
 
     async def close(self) -> None:
         process, self._process = self._process, None
@@ -87,9 +88,10 @@ def _serve() -> None:
     from stoker_workers.json_schema import forms, tags
     from stoker_workers.json_schema.check import Checker
 
-    def miss(form: Json, text: str) -> str | None:
-        is_plain = form["type"] == "json_schema"
-        return Checker(form["json_schema"]).miss_in_json(text) if is_plain else tags.miss_in(form, text)
+    def miss(form: Json, text: str) -> tuple[str | None, float]:
+        start, is_plain = time.monotonic(), form["type"] == "json_schema"
+        found = Checker(form["json_schema"]).miss_in_json(text) if is_plain else tags.miss_in(form, text)
+        return found, time.monotonic() - start
 
     tasks: dict[str, Callable[..., Any]] = {
         "for_xgrammar": forms.for_xgrammar,

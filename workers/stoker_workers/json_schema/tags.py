@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
+import regex
+
 from stoker_schemas.codec import Json
 from stoker_workers.json_schema.check import Checker
 
@@ -46,8 +48,24 @@ class _Reader:
                 return _best(self._values(form, starts))
             case "any_text":
                 return self._free_text(starts, [*form["excludes"], until])
-        # The engine has enforced this regular expression or grammar, and what follows shows where it ended.
+            case "regex":
+                return self._matches(form["pattern"], starts)
+        # The engine has enforced this grammar, and what follows shows where it ended.
         return self._free_text(starts, [])
+
+    def _matches(self, pattern: str, starts: Readings) -> Readings:
+        try:
+            compiled = regex.compile(pattern, regex.DOTALL)
+        except regex.error:
+            return self._free_text(starts, [])
+        ends: list[tuple[int, str | None]] = []
+        for start, miss in starts.items():
+            for end in range(start, len(self._text) + 1):
+                if not (found := compiled.fullmatch(self._text[start:end], partial=True)):
+                    break
+                if not found.partial:
+                    ends.append((end, miss))
+        return _best(ends)
 
     def _past(self, expected: str, starts: Readings) -> Readings:
         return {at + len(expected): miss for at, miss in starts.items() if self._text.startswith(expected, at)}

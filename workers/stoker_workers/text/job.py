@@ -75,7 +75,7 @@ class GenerationJob:
         self._work, self._input, self._sampler = work, job_input, sampler
         self._prompt, self._vocabulary, self._plugins, self._parsing = prompt, vocabulary, plugins, parsing
         self._structured = sampler.has_structure
-        self._checks = SchemaChecks(schemas, job_input) if schemas and self._structured else None
+        self._checks = SchemaChecks(schemas, job_input, work.alive) if schemas and self._structured else None
         self._ranked = job_input.uses("best_of")
         self._candidates: Json = {}
         """With `best_of`, the result that nobody sees yet."""

@@ -1,7 +1,7 @@
 """Checks a finished output against its job's schemas, which a grammar enforces only in part."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json
@@ -13,8 +13,16 @@ from stoker_workers.json_schema.process import NoAnswer, SchemaProcess
 class SchemaChecks:
     """Those of one job. It asks one thing at a time and stops at a check that fails, so that others get their turn."""
 
-    def __init__(self, process: SchemaProcess, job: GenerationInput) -> None:
-        self._process, self._job = process, job
+    def __init__(
+        self,
+        process: SchemaProcess,
+        job: GenerationInput,
+        alive: Callable[[], None] = lambda: None,
+        seconds: float = 30,
+    ) -> None:
+        """`seconds` is for all of its checks together, without their waits behind other jobs'."""
+        self._process, self._job, self._alive = process, job, alive
+        self._seconds, self._spent = seconds, 0.0
         self._turn = asyncio.Lock()
         self._given_up: dict[str, str] = {}
 
@@ -25,12 +33,26 @@ class SchemaChecks:
         async with self._turn:
             for subject, form, written in () if self._given_up else _held_parts(job, output, text, calls):
                 try:
-                    if miss := await self._process.miss(form, written):
+                    if miss := await self._miss(form, written):
                         return {"schema_not_met": f"The schema is not met by {subject}, at {miss}."}
                 except NoAnswer as why:
                     self._given_up = {"schema_not_checked": f"Not every output was checked against its schema: {why}."}
                     break
         return self._given_up
+
+    async def _miss(self, form: Json, text: str) -> str | None:
+        if self._spent >= self._seconds:
+            raise NoAnswer(f"the checks took more than {self._seconds:g} s together")
+        asking = asyncio.create_task(self._process.miss(form, text))
+        try:
+            # Each check before this one has its own time limit, so the wait is no sign of a stuck job.
+            while not (await asyncio.wait([asking], timeout=1))[0]:
+                self._alive()
+        finally:
+            asking.cancel()
+        miss, seconds = asking.result()
+        self._spent += seconds
+        return miss
 
 
 def _held_parts(job: GenerationInput, output: str, text: str, calls: list[Json]) -> Iterator[tuple[str, Json, str]]:

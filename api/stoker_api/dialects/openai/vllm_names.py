@@ -3,8 +3,12 @@
 from typing import Any
 
 from stoker_api.dialects.call import refused
+from stoker_api.http.json_limits import parse
 from stoker_schemas.base import quoted
-from stoker_schemas.codec import Json, loads
+from stoker_schemas.codec import Json
+from stoker_schemas.config import Limits
+from stoker_schemas.errors import Failure
+from stoker_schemas.structured import MAX_BYTES
 
 _RENAMED = {"include_stop_str_in_output": "include_stop", "truncate_prompt_tokens": "truncate"}
 _FORMS = {
@@ -67,15 +71,30 @@ def _structure(field: str, value: Any) -> Json:
             continue
         if name == "json_object" and form is True and not forms.get("json"):
             structure["json_schema"] = {"type": "object"}
+        elif name == "disable_any_whitespace":
+            structure["compact"] = form
+        elif name == "structural_tag":
+            structure[name] = _unwrapped(_decoded(field, form))
         elif name in _FORMS:
-            structure[_FORMS[name]] = _decoded(field, form) if name in ("json", "structural_tag") else form
+            structure[_FORMS[name]] = _decoded(field, form) if name == "json" else form
         else:
             raise refused(field, f"Takes one of {', '.join(_FORMS)} and json_object (got {quoted(name)}).")
     return structure
 
 
+def _unwrapped(tag: Any) -> Any:
+    match tag:
+        case {"type": "structural_tag", "format": inside}:
+            return inside
+    return tag
+
+
 def _decoded(field: str, form: Any) -> Any:
+    if not isinstance(form, str):
+        return form
+    if len(form) > MAX_BYTES:
+        raise refused(field, f"Must be at most {MAX_BYTES} bytes of JSON (got {len(form)}).")
     try:
-        return loads(form) if isinstance(form, str) else form
-    except (ValueError, RecursionError):
-        raise refused(field, f"Must be JSON (got {quoted(form)}).") from None
+        return parse(form, Limits(), "It")
+    except Failure as failure:
+        raise refused(field, failure.message) from None

@@ -17,9 +17,12 @@ from stoker_schemas.responses import ResponseRequest, TextFormat
 from stoker_schemas.tools import Function
 from stoker_store.jobs.rows import JobRow
 
+_NO_LOGPROBS = "Log-probabilities come only from /v1/chat/completions and from jobs."
 _NOT_SERVED = {
     "conversation": "Conversations are not stored. Use previous_response_id.",
     "prompt": "Prompts are not stored. Use instructions and input.",
+    "logprobs": _NO_LOGPROBS,
+    "prompt_logprobs": _NO_LOGPROBS,
 }
 
 
@@ -83,7 +86,7 @@ def _check_is_served(request: ResponseRequest, own: Json) -> None:
         if name in own:
             raise refused(name, reason)
     if "message.output_text.logprobs" in request.include:
-        raise refused("include", "Log-probabilities come only from /v1/chat/completions and from jobs.")
+        raise refused("include", _NO_LOGPROBS)
     if RECORD_KEY in request.metadata:
         raise refused(f"metadata.{RECORD_KEY}", "Is set by this route.")
     if not (request.input or request.instructions or request.previous_response_id):
@@ -115,6 +118,8 @@ def _tool(place: str, tool: Json) -> Json:
 
 
 def _structure(text_format: TextFormat, schema: object) -> Json | None:
+    if schema is not None and text_format.type != "json_schema":
+        raise refused("text.format.schema", f"Needs the type json_schema (got {text_format.type}).")
     if text_format.type == "text":
         return None
     if text_format.type == "json_object":
