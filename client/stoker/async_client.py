@@ -19,6 +19,7 @@ from stoker.calls import (
     Input,
     JobRef,
     Order,
+    SearchFilters,
     SubmitOptions,
     T,
     WorkflowOptions,
@@ -116,7 +117,7 @@ class AsyncStoker:
         return await self._send(calls.delete(job))
 
     async def jobs(
-        self, order: Order = "newest", after: str | None = None, **filters: Unpack[Filters]
+        self, order: Order = "newest", after: str | None = None, **filters: Unpack[SearchFilters]
     ) -> AsyncIterator[Job]:
         """Every job that matches, fetched a page at a time."""
         while True:

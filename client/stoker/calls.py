@@ -15,7 +15,7 @@ from stoker.steps import JobOptions, as_json
 from stoker.uploads import Upload, paths_in
 from stoker_schemas.access import BrowserToken, DayOfUsage, Scope, Tenant, TenantList, UsageList
 from stoker_schemas.batches import Batch, BatchPage
-from stoker_schemas.codec import loads
+from stoker_schemas.codec import dumps, loads
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, ModelList, Pool, PoolList, Worker, WorkerList
 from stoker_schemas.inputs import JobInput
@@ -66,6 +66,15 @@ class Filters(TypedDict, total=False):
     kind: str | None
     model: str | None
     group: str | None
+
+
+class SearchFilters(Filters, total=False):
+    q: str | None
+    created_after: datetime | str | None
+    created_before: datetime | str | None
+    metadata: Mapping[str, Any] | None
+    tenant: str | None
+    all_tenants: bool | None
 
 
 @dataclass(frozen=True)
@@ -170,8 +179,12 @@ def delete(job: JobRef) -> Call[None]:
     return Call("DELETE", job_path(job), lambda _: None)
 
 
-def page(order: Order, after: str | None, filters: Filters) -> Call[JobPage]:
-    query = {"order": order, "after": after, "limit": 100, **filters}
+def page(order: Order, after: str | None, filters: SearchFilters) -> Call[JobPage]:
+    pairs = [
+        f"{name}={value if isinstance(value, str) else dumps(value)}"
+        for name, value in (filters.get("metadata") or {}).items()
+    ]
+    query = {"order": order, "after": after, "limit": 100, **as_json(dict(filters)), "metadata": pairs}
     return Call("GET", "/v1/jobs", JobPage.model_validate, query=query)
 
 

@@ -18,6 +18,7 @@ from stoker.calls import (
     Input,
     JobRef,
     Order,
+    SearchFilters,
     SubmitOptions,
     T,
     WorkflowOptions,
@@ -111,7 +112,9 @@ class Stoker:
         """Erase a job that has ended."""
         return self._send(calls.delete(job))
 
-    def jobs(self, order: Order = "newest", after: str | None = None, **filters: Unpack[Filters]) -> Iterator[Job]:
+    def jobs(
+        self, order: Order = "newest", after: str | None = None, **filters: Unpack[SearchFilters]
+    ) -> Iterator[Job]:
         """Every job that matches, fetched a page at a time."""
         while True:
             page = self._send(calls.page(order, after, filters))

@@ -73,6 +73,8 @@ class Settings(Closed):
     """The API's port."""
     admin_key: str | None = Field(None, pattern=r"^[!-~]{16,}$", repr=False)
     """A key with role admin, of 16 characters or more. It is not stored: change it to revoke it."""
+    admins_read_jobs: bool = False
+    """An admin who lists other tenants' jobs also sees and searches their inputs, results and metadata."""
     cors_origins: list[Annotated[str, Field(pattern=r"^(\*|https?://[^/\s]+)$")]] = []
     """Web pages that may call the API, such as `https://app.example.com`. `*` counts only once keys exist."""
     webhook_networks: list[IPvAnyNetwork] = []

@@ -117,6 +117,8 @@ class Job(Answer, Generic[ResultT]):
     retained_until: datetime | None = None
     urls: dict[str, str] = Field(default_factory=dict)
     """Paths of `self`, `events`, `ws` and `cancel`."""
+    tenant: str | None = None
+    """Only on another tenant's job, in an admin's list."""
 
     @field_validator("result", mode="wrap")
     @classmethod
@@ -143,6 +145,8 @@ class JobPage(Answer):
     has_more: bool
     next: str | None = None
     """Pass as `after` for the next page. Unlike a job's id, it outlives the job."""
+    searched_to: datetime | None = None
+    """A search stopped at jobs of this time before its page was full. `next` goes on from there."""
 
 
 class Cancelled(Answer):

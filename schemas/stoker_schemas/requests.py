@@ -148,6 +148,35 @@ class JobQuery(JobFilter):
     limit: int = Field(50, ge=1, le=1000)
     brief: bool = False
     """Leave each `result` out and shorten each `input`, for a list that only shows how jobs are doing."""
+    q: str | None = Field(None, min_length=1, max_length=200)
+    """Text in the input or the group's name, in any letter case. No character of it has a special meaning."""
+    created_after: AwareDatetime | None = None
+    """Jobs submitted at this time or later."""
+    created_before: AwareDatetime | None = None
+    metadata: list[Annotated[str, Field(max_length=2000)]] = Field([], max_length=16)
+    """Each is `name=value`. A value that is no string is written as JSON."""
+    tenant: Label | None = None
+    """For an admin: this tenant's jobs."""
+    all_tenants: bool = False
+    """For an admin: every tenant's jobs."""
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        for pair in self.metadata:
+            if "=" not in pair:
+                raise refuse("metadata", f"Must be name=value (got {quoted(pair)}).")
+        if self.tenant and self.all_tenants:
+            raise refuse("tenant", "Cannot be combined with all_tenants.")
+        if self.created_after and self.created_before and self.created_before <= self.created_after:
+            raise refuse("created_before", "Must be later than created_after.")
+        if self.order == "finished" and (self.is_search or self.tenant or self.all_tenants):
+            raise refuse("order", "Must be newest with q, times, metadata or other tenants.")
+        return self
+
+    @property
+    def is_search(self) -> bool:
+        """It has a filter that no index serves."""
+        return bool(self.q or self.metadata or self.created_after or self.created_before)
 
 
 class UsageQuery(Request):

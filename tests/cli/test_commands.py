@@ -34,6 +34,8 @@ def test_a_detached_job_can_be_watched_read_listed_and_retried(stoker):
 
 def test_cancel_takes_ids_or_filters(stoker, client):
     jobs = [client.submit("generation", script(), model="unserved", group="doomed") for _ in range(3)]
+    search = ["jobs", "--all-tenants", "-q", "DOOM", "--since", "2020-01-01"]
+    assert [line.split()[0] for line in stoker(*search).splitlines()[1:]] == [job.id for job in reversed(jobs)]
     assert stoker("cancel", jobs[0].id) == f"{jobs[0].id} cancelled\n"
     assert stoker("cancel", "--group", "doomed") == "Cancelled 2 jobs.\n"
     assert "job ids" in stoker("cancel", status=2)

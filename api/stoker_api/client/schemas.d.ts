@@ -1014,6 +1014,8 @@ export interface JobFields {
   retained_until?: string | null;
   /** Paths of `self`, `events`, `ws` and `cancel`. */
   urls: Record<string, string>;
+  /** Only on another tenant's job, in an admin's list. */
+  tenant?: string | null;
   result_files?: ((string | number)[])[] | null;
 }
 

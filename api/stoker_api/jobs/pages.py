@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from stoker_api.http.memory import COPIES_WHILE_LOADING, current_hold
 from stoker_api.http.turns import heavy_step
 from stoker_api.jobs.service import JobService
+from stoker_api.jobs.viewer import Viewer
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.requests import JobQuery
 from stoker_store.jobs.listings import Entry, Listings, Page
+from stoker_store.jobs.rows import iso
 
 # Other requests get the event loop between two reads.
 _BYTES_PER_READ, _JOBS_PER_READ = 2**19, 100
@@ -22,31 +25,42 @@ class EncodedPage(NamedTuple):
     has_more: bool
     last: Entry | None
     """The next page starts after this one."""
+    is_full: bool
+    """Its bytes left no room for some of the entries."""
 
-    def to_json(self, next_cursor: str | None) -> str:
-        return f'{{"data":[{",".join(self.jobs)}],"has_more":{dumps(self.has_more)},"next":{dumps(next_cursor)}}}'
+    def to_json(self, next_cursor: str | None, searched_to: datetime | None = None) -> str:
+        rest = dumps({"has_more": self.has_more, "next": next_cursor, "searched_to": iso(searched_to)})
+        return f'{{"data":[{",".join(self.jobs)}],{rest[1:]}'
 
 
-async def encode_page(page: Page, tenant: str, query: JobQuery, listings: Listings, jobs: JobService) -> EncodedPage:
+async def encode_page(page: Page, viewer: Viewer, query: JobQuery, listings: Listings, jobs: JobService) -> EncodedPage:
     encoded: list[str] = []
-    size, last, hold = 0, None, current_hold()
-    reads = list(_reads(page.entries))
+    size, last = 0, None
+    reads = list(in_reads(page.entries))
     for entries in reads:
-        memory = COPIES_WHILE_LOADING * sum(entry.size for entry in entries)
-        await hold.reserve(memory)
-        async with heavy_step() if len(reads) > 1 else contextlib.nullcontext():
-            for job in await asyncio.gather(*map(jobs.to_json, await listings.rows(tenant, query, entries))):
-                encoded.append(dumps(_brief(job) if query.brief else job))
+        async with memory_for(entries), heavy_step() if len(reads) > 1 else contextlib.nullcontext():
+            rows = await listings.rows(viewer.tenant, query, entries)
+            for row, job in zip(rows, await asyncio.gather(*map(jobs.to_json, rows)), strict=True):
+                shown = viewer.shown(job, row.tenant)
+                encoded.append(dumps(_brief(shown) if query.brief else shown))
                 size += len(encoded[-1])
-        hold.remove(memory)
         last = entries[-1]
         if size >= listings.page_bytes:
             break
     stopped_early = last is not None and last != page.entries[-1]
-    return EncodedPage(encoded, page.has_more or stopped_early, last)
+    return EncodedPage(encoded, page.has_more or stopped_early, last, stopped_early)
 
 
-def _reads(entries: list[Entry]) -> Iterator[list[Entry]]:
+@contextlib.asynccontextmanager
+async def memory_for(entries: list[Entry]) -> AsyncIterator[None]:
+    """If the read fails, the request ends and gives back all that it holds."""
+    hold, memory = current_hold(), COPIES_WHILE_LOADING * sum(entry.size for entry in entries)
+    await hold.reserve(memory)
+    yield
+    hold.remove(memory)
+
+
+def in_reads(entries: list[Entry]) -> Iterator[list[Entry]]:
     start = size = 0
     for end, entry in enumerate(entries, 1):
         size += entry.size

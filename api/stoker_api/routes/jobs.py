@@ -9,17 +9,19 @@ from stoker_api.auth.dependencies import Canceller, JobSender, KeyHolder, Reader
 from stoker_api.http.bodies import JsonRoute
 from stoker_api.http.errors import documented
 from stoker_api.jobs.pages import encode_page
+from stoker_api.jobs.search import Search
 from stoker_api.jobs.service import JobService
 from stoker_api.jobs.submit import Sender
+from stoker_api.jobs.viewer import Viewer
 from stoker_api.models.catalog import Catalog
-from stoker_api.routes.dependencies import CatalogsDep, JobsDep, LongPollDep, QueriesDep
+from stoker_api.routes.dependencies import CatalogsDep, JobsDep, LongPollDep, QueriesDep, SettingsDep
 from stoker_api.streaming.long_poll import MAX_WAIT_SECONDS, EncodedJob
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Cancelled, Deleted, Group, Job, JobPage, Status
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.requests import AnyJobRequest, CancelRequest, JobFilter, JobQuery
-from stoker_store.jobs.rows import is_id
+from stoker_store.jobs.rows import is_id, time_of_id
 from stoker_store.jobs.totals import totals_of
 
 router = APIRouter(prefix="/v1", tags=["jobs"], route_class=JsonRoute)
@@ -52,18 +54,27 @@ async def submit_job(
 
 @router.get("/jobs", response_model=JobPage, responses=documented(404))
 async def list_jobs(
-    caller: Reader, jobs: JobsDep, queries: QueriesDep, catalogs: CatalogsDep, query: Annotated[JobQuery, Query()]
+    caller: Reader,
+    jobs: JobsDep,
+    queries: QueriesDep,
+    catalogs: CatalogsDep,
+    settings: SettingsDep,
+    query: Annotated[JobQuery, Query()],
 ) -> Response:
-    """Jobs that match every given filter, a page at a time. A page of large jobs has fewer than `limit`."""
+    """Jobs that match every given filter, a page at a time. A page of large jobs, or of a search, may be short."""
     query = _canonical(catalogs.of(caller.tenant), query)
+    viewer = Viewer.of(caller, query, settings)
     tenant, listings, after = caller.tenant, queries.listings, query.after
     if query.order == "finished":
         start = await _finish_number(jobs, tenant, after)
-        page = await encode_page(await listings.finished(tenant, query, start), tenant, query, listings, jobs)
+        page = await encode_page(await listings.finished(tenant, query, start), viewer, query, listings, jobs)
         return _json(page.to_json(f"end_{page.last.finish_number if page.last else start}"))
     if after is not None and not is_id("job", after):
         raise Failure(Code.INVALID_INPUT, f"after: Must be a job's id (got {quoted(after)}).", "after")
-    page = await encode_page(await listings.newest(tenant, query, after), tenant, query, listings, jobs)
+    found, stopped_at = await Search(listings, viewer, query).newest()
+    page = await encode_page(found, viewer, query, listings, jobs)
+    if stopped_at and not page.is_full:
+        return _json(page.to_json(stopped_at, time_of_id(stopped_at)))
     return _json(page.to_json(page.last.id if page.last and page.has_more else None))
 
 

@@ -15,6 +15,9 @@ from stoker_cli.terminal import STATUS_COLOURS, out, plain, table, write_json
 
 app = App()
 
+_TIMES = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
+_SINCE_HELP = "Submitted then or later, such as 2026-03-01 or '2026-03-01 14:30', in local time."
+
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 StatusFilter = Annotated[Status | None, typer.Option(help="Only jobs with this status.")]
 KindFilter = Annotated[str | None, typer.Option(help="Only jobs of this kind.")]
@@ -26,22 +29,36 @@ def jobs(
     kind: KindFilter = None,
     model: options.ModelName = None,
     group: options.GroupName = None,
+    search: Annotated[str | None, typer.Option("--search", "-q", help="Text in the input or the group's name.")] = None,
+    since: Annotated[datetime | None, typer.Option(formats=_TIMES, metavar="TIME", help=_SINCE_HELP)] = None,
+    before: Annotated[datetime | None, typer.Option(formats=_TIMES, metavar="TIME", help="Submitted before.")] = None,
+    metadata: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="May be repeated.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="For an admin: this tenant's jobs.")] = None,
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="For an admin.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
     as_json: options.AsJson = False,
     *,
     connection: options.Connection,
 ) -> None:
     """List jobs, newest first."""
-    found = itertools.islice(connection.client.jobs(**_filters(status, kind, model, group)), limit)
+    matching = connection.client.jobs(
+        **_filters(status, kind, model, group),
+        q=search,
+        created_after=since and since.astimezone(),
+        created_before=before and before.astimezone(),
+        metadata=dict(map(_pair, metadata or [])),
+        tenant=tenant,
+        all_tenants=all_tenants or None,
+    )
+    found = itertools.islice(matching, limit)
     if as_json:
         for job in found:
             write_json(job)
         return
-    listing = table("ID", "KIND", "MODEL", "STATUS", "AGE", "PROGRESS")
+    listing = table("ID", "KIND", "MODEL", "STATUS", "AGE", "PROGRESS", *["TENANT"] * all_tenants)
     for job in found:
-        listing.add_row(
-            job.id, job.kind, job.model, job.status, _age(job), _progress(job), style=STATUS_COLOURS.get(job.status)
-        )
+        cells = [job.id, job.kind, job.model, job.status, _age(job), _progress(job)]
+        listing.add_row(*cells, *[job.tenant or "(yours)"] * all_tenants, style=STATUS_COLOURS.get(job.status))
     out.print(listing)
 
 
@@ -106,6 +123,13 @@ def retry(
 
 def _filters(status: Status | None, kind: str | None, model: str | None, group: str | None) -> Filters:
     return cast(Filters, {"status": status and status.value, "kind": kind, "model": model, "group": group})
+
+
+def _pair(argument: str) -> tuple[str, str]:
+    name, equals, value = argument.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"Must be NAME=VALUE (got {argument!r}).", param_hint="--metadata")
+    return name, value
 
 
 def _age(job: Job) -> str:

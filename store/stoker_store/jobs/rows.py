@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from dataclasses import dataclass, fields, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from stoker_schemas.codec import Json
 from stoker_schemas.events import cut_short, fold, fold_job_fields
@@ -28,6 +28,14 @@ def new_id(prefix: str) -> str:
     global _last_stamp
     _last_stamp = max(time.time_ns() // 1000, _last_stamp + 1)
     return f"{prefix}_{_last_stamp:014x}{secrets.token_hex(7)}"
+
+
+def first_id_at(prefix: str, timestamp: float) -> str:
+    return f"{prefix}_{min(max(int(timestamp * 1e6), 0), 16**14 - 1):014x}{0:014x}"
+
+
+def time_of_id(made: str) -> datetime:
+    return datetime.fromtimestamp(int(made[-28:-14], 16) / 1e6, UTC)
 
 
 def attempt_id(job_id: str, epoch: int) -> str:

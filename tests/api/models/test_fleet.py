@@ -13,7 +13,7 @@ def test_models_show_what_workers_have_learned(client):
     models = {model.id: model for model in client.models()}
     scripted = models["scripted"]
     assert (scripted.default, scripted.aliases, scripted.revision) == (True, ["alias"], "r1")
-    assert (scripted.limits.context_length, scripted.kinds) == (100_000, ["generation", "beam"])
+    assert (scripted.limits.context_length, scripted.kinds) == (100_000, ["generation", "beam", "inspect"])
     assert (models["unserved"].default, models["unserved"].limits, models["ears"].default) == (False, None, True)
 
 

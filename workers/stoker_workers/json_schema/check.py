@@ -25,20 +25,22 @@ _REASONS = {
     "not": "it meets the schema under not",
     "oneOf": "it does not meet exactly one schema of oneOf",
 }
-_OTHER_FORMATS = FormatChecker(["idn-email", "idn-hostname"])
 
 
-@_OTHER_FORMATS.checks("base64", raises=ValueError)
-@_OTHER_FORMATS.checks("byte", raises=ValueError)
 def _is_base64(value: str) -> bool:
     base64.b64decode(value, validate=True)
     return True
 
 
-@_OTHER_FORMATS.checks("regex", raises=(ValueError, re.error))
 def _is_pattern(value: str) -> bool:
     re.compile(python_pattern(value))
     return True
+
+
+_OTHER_FORMATS = FormatChecker(["idn-email", "idn-hostname"])
+_OTHER_FORMATS.checks("base64", raises=ValueError)(_is_base64)
+_OTHER_FORMATS.checks("byte", raises=ValueError)(_is_base64)
+_OTHER_FORMATS.checks("regex", raises=(ValueError, re.error))(_is_pattern)
 
 
 class Checker:

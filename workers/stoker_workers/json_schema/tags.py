@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-import regex
+import regex  # type: ignore[import-untyped]
 
 from stoker_schemas.codec import Json
 from stoker_workers.json_schema.check import Checker

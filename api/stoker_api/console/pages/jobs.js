@@ -1,10 +1,11 @@
 import { get, poll, post, stoker } from "../api.js";
-import { action, badge, empty, field, fill, h, loading, options, problems, redraw, syncRows, table } from "../dom.js";
-import { kinds } from "../kinds.js";
+import { action, badge, empty, fill, h, loading, problems, redraw, syncRows, table } from "../dom.js";
+import { apiQuery, filterForm } from "../forms/filters.js";
 import { listen } from "../live.js";
 import * as words from "../words.js";
 
-const FILTERS = ["status", "kind", "model", "group"];
+const CANCEL_FILTERS = ["status", "kind", "model", "group"];
+const SEARCH_MILLISECONDS = 10_000;
 
 export function jobsPage(signal, query) {
   const [readProblem, problem] = [problems(), problems()];
@@ -18,27 +19,45 @@ export function jobsPage(signal, query) {
     query = new URLSearchParams(filters());
     // Not a navigation, which would take the focus from the control.
     history.replaceState(null, "", `#/jobs${query.size ? "?" : ""}${query}`);
-    refresh();
+    refreshNow();
   });
   const filters = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
-  const link = (label, more) =>
-    h("a.button", { href: `#/jobs?${new URLSearchParams({ ...filters(), ...more })}` }, label);
+  const link = (label, cursors) => {
+    const target = new URLSearchParams([...Object.entries(filters()), ...cursors.map((cursor) => ["after", cursor])]);
+    return h("a.button", { href: `#/jobs?${target}` }, label);
+  };
+  let nextSearch = 0;
 
   async function read() {
-    const asked = new URLSearchParams([...query].filter(([name]) => [...FILTERS, "after"].includes(name)));
-    const { data: jobs, next } = await get(`jobs?brief=true&${asked}`).finally(() => state.drawnFor || fill(state));
+    // A search costs the server far more than a plain list.
+    if (Date.now() < nextSearch) return;
+    const asked = query;
+    const page = await get(`jobs?brief=true&${apiQuery(asked)}`).finally(() => state.drawnFor || fill(state));
+    if (asked !== query) return;
+    const { data: jobs, next, searched_to: searchedTo } = page;
+    nextSearch = query.has("q") ? Date.now() + SEARCH_MILLISECONDS : 0;
     list.hidden = !jobs.length;
     syncRows(list.tBodies[0], jobs, cells);
     redraw(state, [list.hidden, query.size], () => list.hidden && nothing(query.size));
-    redraw(pager, [next, `${query}`], () => [
-      query.has("after") && link("Newest"),
-      next && link("Older", { after: next }),
+    // The address holds the cursor of each page on the way here.
+    const cursors = query.getAll("after");
+    redraw(pager, [next, searchedTo, `${query}`], () => [
+      searchedTo && h("span", {}, `Looked back to ${new Date(searchedTo).toLocaleString()}.`),
+      cursors.length > 1 && link("Newest", []),
+      cursors.length > 0 && link("Newer", cursors.slice(0, -1)),
+      next && link(searchedTo ? "Look further back" : "Older", [...cursors, next]),
     ]);
-    const unfinished = jobs.some((job) => !words.ended(job));
-    redraw(bulk, [unfinished, filters()], () => [
-      unfinished && cancelMany(),
+    const cancellable =
+      jobs.some((job) => !words.ended(job)) && Object.keys(filters()).every((name) => CANCEL_FILTERS.includes(name));
+    redraw(bulk, [cancellable, filters()], () => [
+      cancellable && cancelMany(),
       h("a.button.primary", { href: "#/new" }, "New job"),
     ]);
+  }
+
+  function refreshNow() {
+    nextSearch = 0;
+    refresh();
   }
 
   function cancelMany() {
@@ -49,10 +68,10 @@ export function jobsPage(signal, query) {
   }
 
   function cells(job) {
-    const cancel = () => post(`jobs/${job.id}/cancel`).then(refresh);
-    const stoppable = !words.ended(job) && !job.cancel_requested;
+    const cancel = () => post(`jobs/${job.id}/cancel`).then(refreshNow);
+    const stoppable = !words.ended(job) && !job.cancel_requested && !job.tenant;
     return [
-      [job.id, () => h("a", { href: `#/jobs/${job.id}` }, words.gist(job))],
+      [job.id, () => (job.tenant ? othersJob(job) : h("a", { href: `#/jobs/${job.id}` }, words.gist(job)))],
       [job.kind],
       [job.model],
       [words.status(job), () => badge(words.status(job))],
@@ -76,27 +95,8 @@ export function jobsPage(signal, query) {
   return [h("div.title", {}, h("h1", {}, "Jobs"), bulk), form, readProblem, problem, state, list, pager];
 }
 
-function filterForm(query, onchange) {
-  const select = (name, names) =>
-    fill(h("select", { name }), options([...new Set([...names, query.get(name)])].filter(Boolean), "Any"));
-  const [status, kind, model] = [select("status", words.STATUSES), select("kind", []), select("model", [])];
-  const group = h("input", { name: "group", type: "search", placeholder: "Any" });
-  for (const control of [status, kind, model, group]) control.value = query.get(control.name) ?? "";
-  const offer = (control, names) => control.append(...options(names.filter((name) => name !== control.value))[1]);
-  // The list of jobs reports any failure.
-  Promise.all([kinds(), get("models")]).then(
-    ([known, { data }]) => {
-      offer(kind, [...known.keys()]);
-      offer(
-        model,
-        data.map(({ id }) => id),
-      );
-    },
-    () => {},
-  );
-  const onsubmit = (event) => event.preventDefault();
-  const fields = [field("Status", status), field("Kind", kind), field("Model", model), field("Group", group)];
-  return h("form.filters", { role: "search", onchange, onsubmit }, fields);
+function othersJob(job) {
+  return `${job.tenant}: ${Object.keys(job.input).length ? words.gist(job) : job.id}`;
 }
 
 function nothing(filtered) {
