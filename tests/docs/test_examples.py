@@ -12,6 +12,7 @@ from stoker_cli.main import app
 from stoker_schemas.config import Settings
 from stoker_schemas.prompts import Message
 from stoker_schemas.structured import Structured
+from tests.docs.test_how_tos import TABLE
 from tests.docs.test_pages import PAGES
 from tests.support.cluster import scripted_model
 from tests.support.examples import blocks, commands, run_examples
@@ -71,14 +72,14 @@ def test_the_runner_example(deploy):
         ("docs/caching.md", (), "\n256 "),
         ("docs/compatibility.md", (), " "),
         ("docs/batches.md", (), "2 done"),
-        ("docs/tables.md", (), "2 done"),
+        (TABLE, (), "2 done"),
     ],
     ids=lambda value: value if ".md" in value else "",
 )
 def test_the_text_examples(text_cluster, tmp_path, page, skip, printed):
     (tmp_path / "requests.jsonl").write_text(*blocks("docs/batches.md", "jsonl"))
-    (tmp_path / "lighthouse.json").write_text('{"properties": {"lit": {"type": "boolean"}}, "required": ["lit"]}')
-    (tmp_path / "reviews.csv").write_text("id,text\n1,The lamp shone all night.\n2,It was dark.\n")
+    (tmp_path / "lighthouse.json").write_text(*blocks(TABLE, "json"))
+    (tmp_path / "reviews.csv").write_text(*blocks(TABLE, "csv"))
     (tmp_path / "essay.txt").write_text("The keeper lit the lamp at dusk, and the ships came home.")
     setup = "from stoker import Stoker; client = Stoker()"
     assert printed in run_examples(page, text_cluster, tmp_path, setup, skip)

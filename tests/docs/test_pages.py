@@ -5,7 +5,7 @@ import re
 from tests.support import reference
 from tests.support.cluster import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_reference_is_current():
@@ -22,6 +22,12 @@ def test_every_test_that_the_docs_name_exists():
 def test_every_link_leads_somewhere():
     links = [(page, target) for page in PAGES for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {(index.parent / target).resolve() for target in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert {page.resolve() for page in PAGES} - listed == {index.resolve()}
 
 
 def anchors_in(page):

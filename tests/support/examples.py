@@ -30,16 +30,21 @@ def run_examples(page, cluster, folder, setup="", skip=()):
     shell, python = ([code for code in codes if not any(part in code for part in skip)] for codes in (shell, python))
     programs = [["bash", "-euc", line] for line in shell]
     programs += [[sys.executable, "-c", "\n".join([setup, *python])]] * bool(python)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "STOKER_URL": cluster.url, "STOKER_API_KEY": cluster.settings.admin_key or ""}
-
-    def run(program):
-        program[-1] = program[-1].replace("localhost:8000", cluster.url.removeprefix("http://"))
-        program[-1] = program[-1].replace("curl ", "curl --fail-with-body --no-progress-meter ")
-        done = subprocess.run(program, cwd=folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, f"{program[-1]}\n{done.stdout}{done.stderr}"
-        return done.stdout + done.stderr
-
     assert programs
     with ThreadPoolExecutor(len(programs)) as pool:
-        return "\n".join(pool.map(run, programs))
+        return "\n".join(pool.map(lambda program: _run(program, cluster, folder), programs))
+
+
+def run_command(line, cluster, folder):
+    """One command, for a page whose steps depend on each other. Returns all that it prints."""
+    return _run(["bash", "-euc", line], cluster, folder)
+
+
+def _run(program, cluster, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "STOKER_URL": cluster.url, "STOKER_API_KEY": cluster.settings.admin_key or ""}
+    code = program[-1].replace("localhost:8000", cluster.url.removeprefix("http://"))
+    code = code.replace("curl ", "curl --fail-with-body --no-progress-meter ")
+    done = subprocess.run([*program[:-1], code], cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, f"{code}\n{done.stdout}{done.stderr}"
+    return done.stdout + done.stderr
