@@ -94,6 +94,8 @@ def check_order(parents: dict[str, dict[str, str]]) -> None:
 class StepState(Answer):
     status: Status
     """`queued` until one of its jobs starts. It has succeeded once all of them have."""
+    after: list[str] = []
+    """The steps that it waits for, whether it names them in its `after` or in a reference."""
     jobs: list[str] = []
     """Their ids, in order. A step gets its jobs when its parents have ended. A `progress` event leaves them out."""
     total: int | None = None

@@ -293,7 +293,7 @@ def _step_json(state: Json, found: Json | None) -> Json:
     step = found or {"jobs": [], "error": None, "counts": dict.fromkeys(map(str, Status), 0)}
     has_begun = sum(step["counts"].values()) > step["counts"][Status.QUEUED]
     status = state.get("ending") or (Status.RUNNING if has_begun else Status.QUEUED).value
-    return {"status": status, "total": state.get("total"), **step}
+    return {"status": status, "after": state.get("after", []), "total": state.get("total"), **step}
 
 
 def _not_found(workflow_id: str) -> Failure:

@@ -81,6 +81,8 @@ class Acceptor:
                     parent: f"steps.{name}.{place}" for parent, place in parents[name].items() if is_job(parent)
                 }
         await adopt(self._store, tenant, outside)
+        for name in steps:
+            states[name] = states[name] | {"after": [parent for parent in parents[name] if not is_job(parent)]}
         definition = {name: step.model_dump(exclude_unset=True) for name, step in steps.items()}
         files = await self._store.files.owned(tenant, await offload(file_ids_in, definition, MAX_JOBS))
         return NewWorkflow(

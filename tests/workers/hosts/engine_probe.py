@@ -35,7 +35,7 @@ def cache_size():
     worker.cache_config = mock.Mock(kv_cache_memory_bytes=None)
     worker.requested_memory, worker.peak_activation_memory = 100, 10
     with (
-        mock.patch.object(gpu_worker.GpuWorker, "determine_available_memory", return_value=70),
+        mock.patch.object(gpu_worker.Additions, "determine_available_memory", return_value=70),
         mock.patch("torch.cuda.memory_allocated", return_value=50),
     ):
         return {"cache": worker.determine_available_memory()}
