@@ -1,6 +1,11 @@
 // The public API, through the JavaScript client. That finds the API from its own address, under any prefix.
 
-import { Stoker } from "../v1/client/stoker.js";
+import { Stoker, StokerError } from "../v1/client/stoker.js";
+import { showSilence } from "./banner.js";
+
+// A frozen API refuses nothing. A poll that waits this long shows the banner, and a read gives up after the longer time.
+const PATIENCE_SECONDS = 4;
+const TIMEOUT_SECONDS = 30;
 
 export const key = {
   get: () => sessionStorage.getItem("stoker-key"),
@@ -16,22 +21,48 @@ function noteRefusal(error) {
 }
 
 export const send = (method, path, body, headers) => stoker.request(method, path, { body, headers }).catch(noteRefusal);
-export const get = async (path) => (await send("GET", path)).json();
 export const post = async (path, body) => (await send("POST", path, body)).json();
 export const submit = (kind, input, options) => stoker.submit(kind, input, options).catch(noteRefusal);
-export const upload = async (file) => (await stoker.upload(file).catch(noteRefusal)).id;
+export const upload = async (file, options) => (await stoker.upload(file, options).catch(noteRefusal)).id;
+
+/** For an idempotency key. A page on plain HTTP has no `crypto.randomUUID`. */
+export const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export async function get(path) {
+  const waiting = new AbortController();
+  const giveUp = () => waiting.abort(new StokerError(0, { code: "unreachable", message: "Stoker does not answer." }));
+  // Only the start of the answer is timed, since a large one may take long to arrive.
+  const timer = setTimeout(giveUp, TIMEOUT_SECONDS * 1000);
+  const answer = stoker.request("GET", path, { signal: waiting.signal }).finally(() => clearTimeout(timer));
+  return (await answer.catch(noteRefusal)).json();
+}
 
 /** A signed URL on this page's origin, which is the only one that its policy allows. */
 export const local = (url) => url.slice(url.lastIndexOf("v1/files/"));
 
 /** Runs `read` now, every so often, and soon after each call of the returned function, but never twice at once. */
 export function poll(signal, milliseconds, read, problem) {
-  let wanted = false;
-  let wake = () => {};
+  let [wanted, wake, answeredAt] = [false, () => {}, new Date()];
+  const setSilent = (isSilent) => signal.aborted || showSilence(isSilent ? answeredAt : null);
+  signal.addEventListener("abort", () => showSilence(null));
+
+  async function readOnce() {
+    const late = setTimeout(() => setSilent(true), PATIENCE_SECONDS * 1000);
+    const error = await read().then(
+      () => null,
+      (error) => error,
+    );
+    clearTimeout(late);
+    if (!error) answeredAt = new Date();
+    setSilent(error?.status === 0 || error?.status >= 500);
+    // With no answer at all, the banner says all that is known.
+    problem.show(error?.status === 0 ? null : error);
+  }
+
   (async () => {
     while (!signal.aborted) {
       wanted = false;
-      await read().then(() => problem.show(null), problem.show);
+      await readOnce();
       await new Promise((resolve) => setTimeout(resolve, 300));
       if (!wanted) await new Promise((resolve) => setTimeout((wake = resolve), milliseconds - 300));
     }

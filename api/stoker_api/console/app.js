@@ -1,6 +1,7 @@
 // Shows the page that the address names.
 
 import { key } from "./api.js";
+import { caller } from "./caller.js";
 import { empty, fill, h } from "./dom.js";
 import { fleetPage } from "./pages/fleet.js";
 import { jobPage } from "./pages/job.js";
@@ -9,8 +10,10 @@ import { signInPage } from "./pages/sign-in.js";
 import { submitPage } from "./pages/submit.js";
 
 const main = document.querySelector("main");
-const [signOut, themeButton] = ["sign-out", "theme"].map((id) => document.getElementById(id));
+const [who, signOut, themeButton] = ["who", "sign-out", "theme"].map((id) => document.getElementById(id));
 let leaving = new AbortController();
+// The list of jobs as it was last seen, with its filters.
+let listAddress = "#/jobs";
 
 /** A page is a function of a signal, which is aborted when the user leaves. */
 function show(page, focus = true) {
@@ -24,18 +27,32 @@ function show(page, focus = true) {
 }
 
 function route(event) {
+  const left = event?.oldURL && new URL(event.oldURL).hash;
+  if (/^#\/jobs(\?|$)/.test(left)) listAddress = left;
   const [path, query] = location.hash.slice(2).split("?");
   const [section, name] = (path || "jobs").split("/");
   for (const link of document.querySelectorAll("nav[aria-label=Pages] a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
   const pages = {
-    jobs: (signal) => (name ? jobPage(signal, name) : jobsPage(signal, new URLSearchParams(query))),
-    new: (signal) => submitPage(signal, name),
+    jobs: (signal) => (name ? jobPage(signal, name, listAddress) : jobsPage(signal, new URLSearchParams(query))),
+    new: (signal) => submitPage(signal, name, new URLSearchParams(query).get("from")),
     fleet: fleetPage,
   };
   const missing = () => [h("h1", {}, "Not found"), empty("There is no such page.")];
   show(Object.hasOwn(pages, section) ? pages[section] : missing, Boolean(event));
+  // The page reports any failure.
+  caller().then(showCaller, () => {});
+}
+
+function showCaller(known) {
+  const name = known && key.get() ? `${known.tenant}${known.role === "admin" ? " (admin)" : ""}` : "";
+  Object.assign(who, { textContent: name, title: name && `Signed in as ${name}` });
+}
+
+function forgetKey() {
+  key.set(null);
+  showCaller(null);
 }
 
 function setTheme(theme) {
@@ -49,11 +66,11 @@ themeButton.onclick = () => {
   setTheme(localStorage.getItem("stoker-theme"));
 };
 signOut.onclick = (event) => {
-  key.set(null);
+  forgetKey();
   route(event);
 };
 addEventListener("refused", ({ detail: reason }) => {
-  key.set(null);
+  forgetKey();
   if (!main.querySelector(".sign-in")) show(() => signInPage(reason, route));
 });
 addEventListener("hashchange", route);

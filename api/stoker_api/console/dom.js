@@ -27,17 +27,35 @@ export function redraw(element, state, draw) {
 
 /** Brings a table's body in line with `items`. `cells` gives a [state, draw] pair for each column. */
 export function syncRows(body, items, cells) {
+  const table = body.parentElement;
+  // Other filters ask for other rows, wherever the pointer is. One answer for the old ones may still be on its way.
+  if (table.address !== location.hash) Object.assign(table, { address: location.hash, freeSyncs: 2 });
+  const isFree = table.freeSyncs-- > 0;
+  table.catchUp = () => drawRows(body, items, cells, isInUse(table));
+  drawRows(body, items, cells, !isFree && isInUse(table));
+}
+
+const isInUse = (table) => table.tBodies[0].rows.length > 0 && (table.isPointedAt || table.matches(":focus-within"));
+
+/** While `hold` is true no row comes, goes or moves, so that a click lands on the row that it was aimed at. */
+function drawRows(body, items, cells, hold) {
+  const { tHead, caption } = body.parentElement;
   const old = new Map([...body.rows].map((row) => [row.dataset.id, row]));
   const wanted = new Set(items.map((item) => item.id));
-  for (const [id, row] of old) if (!wanted.has(id)) row.remove();
-  const headings = body.parentElement.tHead.rows[0].cells;
+  caption.hidden = !hold || [...old.keys()].join() === [...wanted].join();
+  for (const [id, row] of old) {
+    row.classList.toggle("gone", !wanted.has(id));
+    if (!hold && !wanted.has(id)) row.remove();
+  }
+  const headings = tHead.rows[0].cells;
   items.forEach((item, index) => {
+    if (hold && !old.has(item.id)) return;
     const row = old.get(item.id) ?? h("tr", { "data-id": item.id });
     cells(item).forEach(([state, draw = () => state], column) => {
       const cell = row.cells[column] ?? row.appendChild(h("td", { "data-label": headings[column].textContent }));
       redraw(cell, state, draw);
     });
-    if (body.rows[index] !== row) body.insertBefore(row, body.rows[index] ?? null);
+    if (!hold && body.rows[index] !== row) body.insertBefore(row, body.rows[index] ?? null);
   });
 }
 
@@ -51,7 +69,16 @@ export function table(className, ...headings) {
       headings.map((text) => h("th", { scope: "col" }, text)),
     ),
   );
-  return h(`table.rows.${className}`, {}, head, h("tbody"));
+  const caption = h("caption", { hidden: true }, "The list has changed. It updates when you leave it.");
+  const element = h(`table.rows.${className}`, { address: location.hash, freeSyncs: 0 }, caption, head, h("tbody"));
+  // Not `:hover`, which sticks after a tap.
+  element.onpointerenter = () => (element.isPointedAt = true);
+  element.onpointerleave = ({ pointerType }) => {
+    element.isPointedAt = false;
+    // A finger leaves before its click arrives.
+    if (pointerType === "mouse") element.catchUp?.();
+  };
+  return element;
 }
 
 export const badge = (state) => h("span.badge", { "data-state": state }, state);

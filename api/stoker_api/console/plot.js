@@ -12,7 +12,17 @@ function svg(name, attributes, ...children) {
   return element;
 }
 
-/** `points` are [seconds, value], oldest first. The time axis starts at half a minute, and grows with them. */
+/** The stretches of points between those that have no value. */
+function stretchesOf(points) {
+  const stretches = [[]];
+  for (const point of points) point[1] === null ? stretches.push([]) : stretches.at(-1).push(point);
+  return stretches.filter((stretch) => stretch.length);
+}
+
+/**
+ * `points` are [seconds, value], oldest first, and a value of null is a gap.
+ * The time axis starts at half a minute, and grows with them.
+ */
 export function plot(title, points) {
   const [[first] = [0], [now, latest] = [0, null]] = [points[0], points.at(-1)];
   const seconds = Math.min(WINDOW_SECONDS, Math.max(30, Math.ceil((now - first) / 30) * 30));
@@ -20,7 +30,13 @@ export function plot(title, points) {
   const step = 10 ** Math.floor(Math.log10(peak));
   const top = Math.ceil(peak / step) * step;
   const x = (time) => 100 - (100 * (now - time)) / seconds;
-  const line = points.map(([time, value]) => `${x(time)},${100 - (100 * value) / top}`).join(" ");
+  const shapes = stretchesOf(points).flatMap((stretch) => {
+    const line = stretch.map(([time, value]) => `${x(time)},${100 - (100 * value) / top}`).join(" ");
+    return [
+      svg("polygon", { points: `${x(stretch[0][0])},100 ${line} ${x(stretch.at(-1)[0])},100` }),
+      svg("polyline", { points: stretch.length === 1 ? `${line} ${line}` : line }),
+    ];
+  });
   const drawing = svg(
     "svg",
     {
@@ -29,8 +45,7 @@ export function plot(title, points) {
       role: "img",
       "aria-label": `${title}, at most ${count(top)}`,
     },
-    svg("polygon", { points: `${x(first)},100 ${line} 100,100` }),
-    svg("polyline", { points: points.length === 1 ? `${line} ${line}` : line }),
+    ...shapes,
   );
   return h(
     "figure.card.plot",

@@ -1,6 +1,7 @@
 // Numbers, times and states as people read them.
 
 import { ended } from "../v1/client/stoker.js";
+import { fileName } from "./files.js";
 
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "expired"];
 
@@ -63,11 +64,11 @@ const GISTS = {
   inspect: asked,
   speech: ({ text }) => text,
   rerank: ({ query }) => query,
-  whisper: () => "A recording",
   embed: ({ texts }) => texts.join(" · "),
 };
 
-/** What a job was asked, in a line. */
+/** What a job was asked, in a line. A recording's is a text node, since its name comes later. */
 export function gist({ kind, input }) {
+  if (kind === "whisper") return fileName(input.file_id, "A recording");
   return ((Object.hasOwn(GISTS, kind) ? GISTS[kind] : options)(input) || kind).slice(0, 200);
 }

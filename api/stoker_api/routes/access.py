@@ -40,6 +40,12 @@ async def create_token(
     return BrowserToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
 
+@router.get("/me", include_in_schema=False)
+async def get_caller(caller: KeyHolder) -> dict[str, str]:
+    """Whose key this is, for the console."""
+    return {"tenant": caller.tenant, "role": caller.key.role}
+
+
 @router.get("/usage", responses=documented())
 async def get_usage(
     caller: KeyHolder,

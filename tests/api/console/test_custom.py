@@ -42,3 +42,10 @@ def test_a_form_from_the_schema_live_logs_and_a_result_with_its_file(console, de
     expect(result.get_by_role("link")).to_have_text(["book.txt"])
     assert page.request.get(result.get_by_role("link").evaluate("link => link.href")).text() == "abab"
     look(page, "custom")
+
+    given = page.locator("details pre").text_content()
+    page.get_by_role("link", name="Edit and run").click()
+    expect(page.get_by_text("Keeping a.txt, b.txt")).to_be_visible()
+    expect(page.get_by_label("Any other input")).to_have_value("")
+    submit(page)
+    assert json.loads(page.locator("details pre").text_content()) == json.loads(given)

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.api.console.support import ENDLESS, row_of
 from tests.support.browser import HTML, look, status, submit
 from tests.support.cluster import answers, kill, scripted_model
 from tests.support.faults import QUICK
@@ -14,12 +15,6 @@ from tests.support.scripted import expected_text, script
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
-
-ENDLESS = script(50_000, step=0.02)
-
-
-def row_of(page, name):
-    return page.locator(f'tr[data-id="{name}"]')
 
 
 def test_the_list_updates_by_itself_filters_and_cancels(console, cluster, client):
@@ -44,7 +39,7 @@ def test_the_list_updates_by_itself_filters_and_cancels(console, cluster, client
     expect(page.locator(".job .problem")).to_contain_text("scripted failure")
     page.goto(f"{cluster.url}/console#/jobs/{done.id}")
     page.get_by_role("button", name="Delete").click()
-    page.wait_for_url("**/jobs")
+    expect(page).to_have_url(re.compile(r"#/jobs\?kind=beam&group=listed$"))
     page.go_back()
     expect(page.get_by_role("alert")).to_contain_text("There is no job")
 
@@ -56,7 +51,7 @@ def test_html_in_a_prompt_and_an_output_stays_text_from_the_keyboard_alone(conso
     page.keyboard.press("Tab")
     page.keyboard.type("0")
     page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("alert")).to_contain_text("input.max_new_tokens")
+    expect(page.get_by_role("alert")).to_contain_text("Max new tokens: ")
     look(page, "submit")
     page.keyboard.press("Backspace")
     page.keyboard.type("2\n")
@@ -118,7 +113,7 @@ def test_sign_in_the_fleet_and_a_drain(console, deploy, tmp_path):
     look(page, "empty")
     page.get_by_role("link", name="Fleet").click()
     expect(row_of(page, "broken")).to_contain_text("No weights.")
-    for _ in range(12):
+    for _ in range(30):
         cluster.client.submit("generation", script(40, step=0.02))
     expect(page.locator(".plot strong")).to_have_text([re.compile("[1-9]")] * 3)
     look(page, "fleet")

@@ -1,12 +1,13 @@
 // Forms that are laid out by hand. A kind that has none gets one from its schema.
 
-import { upload } from "../api.js";
 import { check, field, h } from "../dom.js";
+import { conversation } from "./conversation.js";
+import { fileField } from "./file.js";
+import { setValues, valuesOf } from "./values.js";
 
 export const area = (name, placeholder, required = true) => h("textarea", { name, placeholder, required, rows: 4 });
 export const line = (name, placeholder) => h("input", { name, placeholder });
 export const number = (name, placeholder, step = 1) => h("input", { name, placeholder, step, type: "number" });
-const file = (name, accept, required = false) => h("input", { name, accept, required, type: "file" });
 export const row = (...fields) => h("div.columns", {}, fields);
 
 // Each control is named for the option that it sets. One that is left empty sets nothing.
@@ -31,7 +32,7 @@ const FORMS = {
     check("Send as a chat message", { name: "apply_chat_template" }),
   ],
   whisper: () => [
-    field("Recording", file("file_id", "", true), "Audio, or video with a sound track."),
+    fileField("Recording", { name: "file_id", required: true }, "Audio, or video with a sound track."),
     row(field("Language", line("language", "detect")), field("Names and terms to expect", line("hotwords", ""))),
     check("Time each word", { name: "word_timestamps", checked: true }),
     check("Translate into English", { name: "task", value: '"translate"' }),
@@ -48,8 +49,8 @@ const FORMS = {
       field("Images", number("num_images_per_prompt", "1")),
     ),
     row(
-      field("Start from a picture", file("image_id", "image/*")),
-      field("Mask", file("mask_id", "image/*"), "White is repainted."),
+      fileField("Start from a picture", { name: "image_id", accept: "image/*" }),
+      fileField("Mask", { name: "mask_id", accept: "image/*" }, "White is repainted."),
     ),
   ],
   embed: () => [
@@ -71,33 +72,42 @@ const FORMS = {
   ],
 };
 
-const linesOf = (text) => text.split("\n").filter((line) => line.trim());
-
-// Options that are not just what their control holds.
-const FINISHES = {
-  embed: (input) => ({ texts: linesOf(input.texts) }),
-  rerank: (input) => ({ documents: linesOf(input.documents) }),
-  beam: (input, extras) => ({ num_return_sequences: extras.num_beams ?? input.num_beams ?? 4 }),
-};
-
-/** The kind's fields and a function that reads them, or nothing. */
-export function tailoredForm(kind) {
-  if (!Object.hasOwn(FORMS, kind)) return;
-  const element = h("div.fields", {}, FORMS[kind]());
-  async function read(extras) {
-    const input = await valuesOf(element.querySelectorAll("[name]"));
-    return { ...input, ...FINISHES[kind]?.(input, extras) };
-  }
-  return { element, read };
+/** A list of texts, one on each line. One that would not come back the same is left as it is. */
+function lines(name) {
+  const fits = (text) => typeof text === "string" && text.trim() && !/[\r\n]/.test(text);
+  return {
+    toInput: (values) => ({ ...values, [name]: values[name]?.split("\n").filter((line) => line.trim()) }),
+    toValues: (input) => (input[name]?.every?.(fits) ? { ...input, [name]: input[name].join("\n") } : input),
+  };
 }
 
-export async function valuesOf(controls) {
-  const values = {};
-  for (const { name, type, value, checked, files } of controls) {
-    if (type === "checkbox" ? !checked : !value) continue;
-    if (type === "file") values[name] = await upload(files[0]);
-    else if (type === "checkbox") values[name] = value === "on" || JSON.parse(value);
-    else values[name] = type === "number" ? Number(value) : value;
-  }
-  return values;
+/** The form asks for every beam. */
+function allBeams() {
+  return {
+    toInput: (values, extras) => ({ ...values, num_return_sequences: extras.num_beams ?? values.num_beams ?? 4 }),
+    toValues: ({ num_return_sequences: wanted = 1, ...input }) =>
+      wanted === (input.num_beams ?? 4) ? input : { ...input, num_return_sequences: wanted },
+  };
+}
+
+// Options that are not just what their control holds. Each converts both ways, and may have an element of its own.
+const CONVERTERS = {
+  generation: conversation,
+  beam: allBeams,
+  embed: () => lines("texts"),
+  rerank: () => lines("documents"),
+};
+
+/** The kind's fields, with `read`, and `write`, which returns the options that no field can hold. Or nothing. */
+export function tailoredForm(kind) {
+  if (!Object.hasOwn(FORMS, kind)) return;
+  const same = (values) => values;
+  const { element: first, toInput = same, toValues = same } = CONVERTERS[kind]?.() ?? {};
+  const element = h("div.fields", {}, first, FORMS[kind]());
+  const controls = element.querySelectorAll("[name]");
+  return {
+    element,
+    read: async (extras) => toInput(await valuesOf(controls), extras),
+    write: (input) => setValues(controls, toValues(input)),
+  };
 }

@@ -27,7 +27,7 @@ const VIEWS = {
   rerank: rerankView,
 };
 
-export function jobPage(signal, id) {
+export function jobPage(signal, id, listAddress) {
   const path = `jobs/${encodeURIComponent(id)}`;
   const [readProblem, problem] = [problems(), problems()];
   const [heading, state, buttons, body] = [
@@ -39,26 +39,26 @@ export function jobPage(signal, id) {
   const [meter, notes, facts, attempts] = [h("div.meter"), h("div"), h("dl.facts"), h("div")];
   const following = new AbortController();
   signal.addEventListener("abort", () => following.abort());
-  let job, update, drawing;
+  // `job` is what is shown. `streamed` adds up the events alone, so a socket that comes back repeats nothing.
+  let job, streamed, isConnected, update, drawing;
 
   async function read() {
     if (job && words.ended(job)) return;
     const [fresh, known] = await Promise.all([get(path), kinds()]).finally(() => job || fill(body));
     if (signal.aborted) return;
     if (!job) return open(fresh, known.get(fresh.kind)?.progress);
-    if (words.ended(fresh)) {
-      // Also the way to the end where no socket gets through.
-      job = fresh;
-      following.abort();
-    }
+    // The socket may have brought the end while this answer was on its way.
+    if (words.ended(job)) return;
     // Events carry the result. These fields have no event of their own.
     const { queue, attempts, worker, started_at, cancel_requested, warnings } = fresh;
-    if (!words.ended(job)) Object.assign(job, { queue, attempts, worker, started_at, cancel_requested, warnings });
+    Object.assign(streamed, { queue, attempts, worker, started_at, cancel_requested, warnings });
+    job = isConnected && !words.ended(fresh) ? streamed : fresh;
+    if (words.ended(job)) following.abort();
     drawSoon();
   }
 
   function open(first, rules) {
-    job = words.ended(first) ? first : unstarted(first, rules);
+    job = streamed = words.ended(first) ? first : unstarted(first, rules);
     let view;
     [view, update] = (Object.hasOwn(VIEWS, job.kind) ? VIEWS[job.kind] : fieldsView)(job, problem);
     heading.textContent = `${job.kind[0].toUpperCase()}${job.kind.slice(1)} job`;
@@ -71,11 +71,12 @@ export function jobPage(signal, id) {
     );
     fill(body, h("div", {}, notes, h("section.card.result", { "aria-label": "Result" }, meter, view)), side);
     const onMessage = (message) => {
-      job = fold(job, message, rules);
+      job = streamed = fold(streamed, message, rules);
       if (message.type !== "progress") refresh();
       drawSoon();
     };
-    if (!words.ended(job)) listen(following.signal, (options) => stoker.events(id, options), onMessage);
+    const events = (options) => stoker.events(id, options);
+    if (!words.ended(job)) listen(following.signal, events, onMessage, (connected) => (isConnected = connected));
     draw();
   }
 
@@ -87,9 +88,10 @@ export function jobPage(signal, id) {
     drawing = null;
     const over = words.ended(job);
     redraw(state, words.status(job), () => badge(words.status(job)));
-    redraw(buttons, over, () =>
-      over ? [action("Run again", retry, problem), erase()] : action("Cancel", cancel, problem),
-    );
+    redraw(buttons, over, () => [
+      h("a.button", { href: `#/new/${job.kind}?from=${job.id}` }, "Edit and run"),
+      over ? erase() : action("Cancel", cancel, problem),
+    ]);
     redraw(meter, [job.status, job.queue, job.progress], () => progress(job));
     redraw(notes, [job.error, job.warnings], () => [
       job.error && h("p.problem", {}, job.error.message),
@@ -104,10 +106,9 @@ export function jobPage(signal, id) {
   }
 
   const cancel = () => post(`${path}/cancel`).then(refresh);
-  const retry = async () => location.assign(`#/jobs/${(await post(`${path}/retry`)).id}`);
   const confirm = "Erase this job and its outputs?";
   const erase = () =>
-    action("Delete", () => send("DELETE", path).then(() => location.assign("#/jobs")), problem, { confirm });
+    action("Delete", () => send("DELETE", path).then(() => location.assign(listAddress)), problem, { confirm });
   const refresh = poll(signal, 2000, read, readProblem);
   return [h("div.title", {}, heading, state, buttons), readProblem, problem, body];
 }

@@ -1,9 +1,10 @@
-import { h, redraw } from "../dom.js";
+import { action, h, redraw } from "../dom.js";
+import { saveBlob } from "../files.js";
 import { count, ended } from "../words.js";
 
 const COMPARED = 8;
 
-export function embedView(job) {
+export function embedView(job, problem) {
   const body = h("div");
 
   function update({ result, input, ...job }) {
@@ -29,11 +30,18 @@ export function embedView(job) {
       );
       const legend = `Cosine similarity${vectors.length > COMPARED ? ` of the first ${COMPARED}` : ""}.`;
       const heading = h("h2", {}, `${count(vectors.length)} × ${vectors[0].length} numbers`);
-      return [heading, h("div.scrolls", {}, h("table.likeness", {}, head, rows)), h("small", {}, legend)];
+      const save = () => saveBlob(asJson(input.texts, vectors), `${job.id}.json`);
+      const tools = h("div.tools", {}, action("Download vectors", save, problem));
+      return [heading, h("div.scrolls", {}, h("table.likeness", {}, head, rows)), h("small", {}, legend), tools];
     });
   }
 
   return [body, update];
+}
+
+function asJson(texts, vectors) {
+  const pairs = vectors.map((embedding, index) => ({ text: texts[index], embedding }));
+  return new Blob([JSON.stringify(pairs)], { type: "application/json" });
 }
 
 function cosine(one, other) {

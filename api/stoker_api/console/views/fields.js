@@ -2,17 +2,18 @@
 
 import { get, local } from "../api.js";
 import { fill, h, redraw } from "../dom.js";
+import { downloadLink } from "../files.js";
 import { ended } from "../words.js";
 
 const SHOWN_ITEMS = 200;
 
-export function fieldsView() {
+export function fieldsView(_, problem) {
   const [result, logs] = [h("div"), h("pre.logs", { tabIndex: 0, "aria-label": "Logs" })];
   const logSection = h("div", { hidden: true }, h("h2", {}, "Logs"), logs);
 
   function update(job) {
     redraw(result, [job.result, ended(job)], () => {
-      if (job.result) return [h("h2", {}, "Result"), shown(job.result, [], job.result_files)];
+      if (job.result) return [h("h2", {}, "Result"), shown(job.result, [], job.result_files, problem)];
       return h("p.faint", {}, ended(job) ? "There is no result." : "No result yet.");
     });
     logSection.hidden = !job.logs;
@@ -26,11 +27,11 @@ export function fieldsView() {
 }
 
 /** `files` lists the paths of the saved files, for a result that may also hold a user's look-alikes. */
-function shown(value, path, files) {
+function shown(value, path, files, problem) {
   if (value === null || typeof value !== "object") return h("span.text", { dir: "auto" }, String(value));
   const isSaved = !files || files.some((file) => JSON.stringify(file) === JSON.stringify(path));
-  if (isSaved && value.file_id && value.url) return outputFile(value);
-  const inner = (item, step) => shown(item, [...path, step], files);
+  if (isSaved && value.file_id && value.url) return outputFile(value, problem);
+  const inner = (item, step) => shown(item, [...path, step], files, problem);
   if (!Array.isArray(value)) {
     const rows = Object.entries(value).map(([name, item]) => [h("dt", {}, name), h("dd", {}, inner(item, name))]);
     return h("dl.values", {}, rows);
@@ -42,8 +43,9 @@ function shown(value, path, files) {
   return h("div", {}, h("ol.values", {}, items), rest);
 }
 
-function outputFile({ file_id: id, url }) {
-  const link = h("a", { href: local(url) }, "Download");
+function outputFile(file, problem) {
+  const { file_id: id, url } = file;
+  const link = downloadLink(file, "Download", problem);
   const element = h("div", {}, link);
   get(`files/${id}`).then(
     ({ filename, content_type: type }) => {

@@ -1,9 +1,12 @@
-import { local } from "../api.js";
-import { h, redraw } from "../dom.js";
+import { get, local } from "../api.js";
+import { fill, h, redraw } from "../dom.js";
+import { downloadLink } from "../files.js";
 import { ended } from "../words.js";
 import { prompt } from "./prompt.js";
 
-export function imageView(job) {
+const SOURCES = { image_id: "Source picture", mask_id: "Mask" };
+
+export function imageView(job, problem) {
   const [finished, note] = [h("div.finished"), h("p.faint")];
   const [picture, caption] = [h("img", { alt: "Preview" }), h("figcaption")];
   const preview = h("figure.preview", { hidden: true }, picture, caption);
@@ -13,7 +16,7 @@ export function imageView(job) {
     redraw(
       finished,
       images.map((image) => image.file_id),
-      () => images.map(figure),
+      () => images.map((image, index) => figure(image, index, problem)),
     );
     preview.hidden = !latest;
     if (latest && picture.src !== latest) picture.src = latest;
@@ -21,15 +24,29 @@ export function imageView(job) {
     note.textContent = latest || images.length ? "" : ended(job) ? "No image was made." : "No preview yet.";
   }
 
-  return [[prompt(job.input), h("div.gallery", {}, finished, preview), note], update];
+  const sources = Object.entries(SOURCES)
+    .filter(([option]) => typeof job.input[option] === "string")
+    .map(([option, label]) => source(job.input[option], label));
+  const gallery = h("div.gallery", {}, finished, preview);
+  return [[prompt(job.input), h("div.gallery.sources", {}, sources), gallery, note], update];
 }
 
-function figure({ url, width, height, seed }, index) {
-  const image = h("img", { src: local(url), width, height, alt: `Image ${index + 1}` });
+function source(fileId, label) {
+  const element = h("figure");
+  const caption = (text) => h("figcaption", {}, `${label}: ${text}`);
+  get(`files/${encodeURIComponent(fileId)}`).then(
+    ({ url, filename }) => fill(element, h("img", { src: local(url), alt: label }), caption(filename)),
+    (error) => fill(element, caption(error.status === 404 ? "deleted" : error.message)),
+  );
+  return element;
+}
+
+function figure(file, index, problem) {
+  const { url, width, height, seed } = file;
   return h(
     "figure",
     {},
-    image,
-    h("figcaption", {}, `${width} × ${height}, seed ${seed} · `, h("a", { href: local(url) }, "Download")),
+    h("img", { src: local(url), width, height, alt: `Image ${index + 1}` }),
+    h("figcaption", {}, `${width} × ${height}, seed ${seed} · `, downloadLink(file, "Download", problem)),
   );
 }

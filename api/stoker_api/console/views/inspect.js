@@ -1,5 +1,5 @@
-import { local } from "../api.js";
 import { field, fill, h, options, redraw } from "../dom.js";
+import { downloadLink } from "../files.js";
 import { openTensors } from "../safetensors.js";
 import { ended } from "../words.js";
 
@@ -46,7 +46,7 @@ function findings(result, problem) {
     facts,
     attention?.element,
     lens,
-    tensors && h("div.tools", {}, h("a", { href: local(tensors.url), download: "" }, `Download ${names}`)),
+    tensors && h("div.tools", {}, downloadLink(tensors, `Download ${names}`, problem)),
   ];
 }
 

@@ -1,9 +1,10 @@
 import { local } from "../api.js";
 import { fill, h, redraw } from "../dom.js";
+import { downloadLink } from "../files.js";
 import { clock, ended } from "../words.js";
 
 /** Plays the sentences in turn while they are made, and the whole recording once there is one. */
-export function speechView(job) {
+export function speechView(job, problem) {
   const audio = h("audio", { controls: true, preload: "metadata" });
   const [lines, note, download] = [h("div.transcript"), h("p.faint"), h("div.tools")];
   let [segments, sentence, isWhole, waitsForNext] = [[], -1, false, false];
@@ -48,7 +49,7 @@ export function speechView(job) {
     audio.hidden = !segments.length;
     note.textContent = segments.length ? "" : ended(job) ? "Nothing was spoken." : "No sound yet.";
     const label = `Download .${job.input.format ?? "wav"}`;
-    redraw(download, whole?.file_id, () => whole && h("a", { href: local(whole.url), download: "" }, label));
+    redraw(download, whole?.file_id, () => whole && downloadLink(whole, label, problem));
   }
 
   return [[audio, lines, note, download], update];

@@ -1,5 +1,6 @@
 import { get, local, send } from "../api.js";
 import { action, fill, h, redraw } from "../dom.js";
+import { saveBlob } from "../files.js";
 import { clock, ended } from "../words.js";
 
 export function whisperView(job, problem) {
@@ -10,7 +11,8 @@ export function whisperView(job, problem) {
 
   const unplayable = (why) => audio.replaceWith(h("p.faint", {}, why));
   audio.onerror = () => unplayable("This browser cannot play the recording.");
-  get(`files/${job.input.file_id}`).then(
+  const recording = get(`files/${job.input.file_id}`);
+  recording.then(
     (file) => ([name.textContent, audio.src] = [file.filename, local(file.url)]),
     (error) => unplayable(error.status === 404 ? "The recording has been deleted." : error.message),
   );
@@ -51,6 +53,15 @@ export function whisperView(job, problem) {
     );
   }
 
+  async function download(format) {
+    // A player loads the subtitles that share the recording's name.
+    const stem = await recording.then(
+      ({ filename }) => filename.replace(/(?<=.)\.[^.]*$/, ""),
+      () => job.id,
+    );
+    saveBlob(await (await send("GET", `jobs/${job.id}/transcript?format=${format}`)).blob(), `${stem}.${format}`);
+  }
+
   function update(job) {
     const { segments = [], words } = job.result ?? {};
     if (shown.some((text, index) => text !== segments[index]?.text)) {
@@ -68,7 +79,7 @@ export function whisperView(job, problem) {
       ready,
       () =>
         ready &&
-        ["srt", "vtt", "txt"].map((format) => action(`Download .${format}`, () => download(job, format), problem)),
+        ["srt", "vtt", "txt"].map((format) => action(`Download .${format}`, () => download(format), problem)),
     );
   }
 
@@ -78,10 +89,4 @@ export function whisperView(job, problem) {
 function whyEmpty(job) {
   if (job.status === "succeeded") return "No speech was found.";
   return ended(job) ? "Nothing was transcribed." : "No words yet.";
-}
-
-async function download(job, format) {
-  const href = URL.createObjectURL(await (await send("GET", `jobs/${job.id}/transcript?format=${format}`)).blob());
-  h("a", { href, download: `${job.id}.${format}` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
