@@ -15,15 +15,22 @@ export const key = {
 // A page shows a failure at once, and its user or its next poll tries again.
 export const stoker = new Stoker({ token: key.get, retrySeconds: 0 });
 
-function noteRefusal(error) {
-  if (error.status === 401) dispatchEvent(new CustomEvent("refused", { detail: key.get() && error.message }));
-  throw error;
+/** Asks for a sign-in if the key is refused, unless another has been given since the request left. */
+async function noteRefusal(request) {
+  const sent = key.get();
+  try {
+    return await request;
+  } catch (error) {
+    const isRefused = error.status === 401 && sent === key.get();
+    if (isRefused) dispatchEvent(new CustomEvent("refused", { detail: sent && error.message }));
+    throw error;
+  }
 }
 
-export const send = (method, path, body, headers) => stoker.request(method, path, { body, headers }).catch(noteRefusal);
+export const send = (method, path, body, headers) => noteRefusal(stoker.request(method, path, { body, headers }));
 export const post = async (path, body) => (await send("POST", path, body)).json();
-export const submit = (kind, input, options) => stoker.submit(kind, input, options).catch(noteRefusal);
-export const upload = async (file, options) => (await stoker.upload(file, options).catch(noteRefusal)).id;
+export const submit = (kind, input, options) => noteRefusal(stoker.submit(kind, input, options));
+export const upload = async (file, options) => (await noteRefusal(stoker.upload(file, options))).id;
 
 /** For an idempotency key. A page on plain HTTP has no `crypto.randomUUID`. */
 export const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -34,7 +41,7 @@ export async function get(path) {
   // Only the start of the answer is timed, since a large one may take long to arrive.
   const timer = setTimeout(giveUp, TIMEOUT_SECONDS * 1000);
   const answer = stoker.request("GET", path, { signal: waiting.signal }).finally(() => clearTimeout(timer));
-  return (await answer.catch(noteRefusal)).json();
+  return (await noteRefusal(answer)).json();
 }
 
 /** A signed URL on this page's origin, which is the only one that its policy allows. */
