@@ -1,4 +1,4 @@
-"""What a large table and many tenants cost: listing, filtering and bulk cancel over HTTP, and the claim."""
+"""What a large table and many tenants cost: listing, filtering, searching and bulk cancel over HTTP, and the claim."""
 
 import asyncio
 import time
@@ -23,6 +23,13 @@ LISTINGS = {
     "A large group": "/v1/jobs?group=common",
     "A large group, with a status that it lacks": "/v1/jobs?group=common&status=failed",
     "A large group's counts": "/v1/groups/common",
+}
+
+# With many jobs, each stops at its bound and says how far it looked.
+SEARCHES = {
+    "A text that no job has": "/v1/jobs?q=absent",
+    "Metadata that no job has": "/v1/jobs?metadata=run%3Dabsent",
+    "The newest page of all tenants": "/v1/jobs?all_tenants=true",
 }
 
 
@@ -63,6 +70,16 @@ async def measure_listings(clusters):
         compare(name, times[0][name], times[1][name], most=2)
 
 
+async def measure_searches(cluster):
+    async with session(cluster.url) as http:
+        for name, path in SEARCHES.items():
+            times = []
+            for _ in range(10):
+                answer = await timed(times, http.get(path, raise_for_status=True))
+                page = await answer.json()
+            print(f"{name}: {median(times):.0f} ms, {'in part' if page.get('searched_to') else 'in full'}")
+
+
 async def measure_claims(clusters):
     stores = [Store(cluster.settings) for cluster in clusters]
     for count in (1, 32):
@@ -94,3 +111,4 @@ if __name__ == "__main__":
             settle(cluster)
             cluster.start(workers=[])
         uvloop.run(measure_listings([few, many]))
+        uvloop.run(measure_searches(many))

@@ -18,6 +18,7 @@ from stoker_schemas.batches import Batch, BatchPage
 from stoker_schemas.codec import dumps, loads
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, ModelList, Pool, PoolList, Worker, WorkerList
+from stoker_schemas.history import History, WorkerEvent, WorkerEventList
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.jobs import Cancelled, Group, Job, JobPage, StatusName
 from stoker_schemas.tokenize import Tokenized
@@ -354,6 +355,16 @@ def token(
 def usage(days: int, all_tenants: bool) -> Call[list[DayOfUsage]]:
     query = {"days": days, "all_tenants": all_tenants}
     return Call("GET", "/v1/usage", lambda answer: UsageList.model_validate(answer).data, query=query)
+
+
+def history(minutes: int, model: str | None, tenant: str | None, all_tenants: bool) -> Call[History]:
+    query = {"minutes": minutes, "model": model, "tenant": tenant, "all_tenants": all_tenants}
+    return Call("GET", "/v1/history", History.model_validate, query=query)
+
+
+def worker_events(model: str | None, limit: int) -> Call[list[WorkerEvent]]:
+    query = {"model": model, "limit": limit}
+    return Call("GET", "/v1/history/workers", lambda answer: WorkerEventList.model_validate(answer).data, query=query)
 
 
 def _path(collection: str, name: str) -> str:

@@ -33,6 +33,7 @@ from stoker_schemas.batches import Batch
 from stoker_schemas.events import Event
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, Pool, Worker
+from stoker_schemas.history import History, WorkerEvent
 from stoker_schemas.jobs import Group, Job, ResultT
 from stoker_schemas.tokenize import Tokenized
 from stoker_schemas.transcripts import TranscriptFormat
@@ -322,6 +323,16 @@ class Stoker:
 
     def usage(self, days: int = 30, all_tenants: bool = False) -> list[DayOfUsage]:
         return self._send(calls.usage(days, all_tenants))
+
+    def history(
+        self, minutes: int = 60, *, model: str | None = None, tenant: str | None = None, all_tenants: bool = False
+    ) -> History:
+        """Queue depth, waits, throughput, failures and cache hits, for up to a day."""
+        return self._send(calls.history(minutes, model, tenant, all_tenants))
+
+    def worker_events(self, *, model: str | None = None, limit: int = 100) -> list[WorkerEvent]:
+        """Workers starting, failing, being evicted and stopping, newest first."""
+        return self._send(calls.worker_events(model, limit))
 
     def _uploaded(self, input: Input, key: str | None) -> Input:
         options = calls.options_of(input)

@@ -8,9 +8,9 @@ Declaring kinds  declarations, inputs, progress, outputs, facts, gen_ai, vocabul
 Text kinds       generation, beam, inspect, text, model_input, deltas, prompts, tools, structured, json_schemas,
                  normal_schema, patterns, tokenize, chat_template, conversations, prefixes
 Other kinds      whisper, whisper_config, transcripts; speech; image; embed; rerank; custom, input_schema, places
-Operating        access, fleet
+Operating        access, fleet, history
 Settings         config, model_config, config_loader, changes, file_only, default_models, hardware, nvml
-Dialects         openai, tgi
+Dialects         openai, responses, anthropic, tgi, reasoning_effort
 """
 
 from importlib.metadata import version

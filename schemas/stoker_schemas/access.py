@@ -41,7 +41,8 @@ class TenantConfig(Closed):
     what other tenants leave of `limits.max_sockets`."""
     requests_per_second: float | None = Field(None, gt=0)
     """Over all API replicas, with bursts of one second's worth. Bulk cancels are counted apart. So are cancels of
-    one job, subscriptions on sockets and downloads by signed URL, each at ten times this rate."""
+    one job, subscriptions on sockets and downloads by signed URL, each at ten times this rate, and reads of pools,
+    workers, tenants and history, at this rate or at 5 a second if that is more."""
     models: list[Name] | None = None
     """The models that it may see and use. The default is all."""
     input_prefixes: list[Prefix] = Field([], max_length=64)

@@ -70,12 +70,23 @@ class Pool(Answer):
     detail: str | None = None
     """What memory it waits for."""
     error: str | None = None
-    """Why the model last failed to load, or when the jobs of a removed one will fail."""
+    """Why the model last failed to load, or when the jobs of a removed one will fail. Only an admin is told the
+    cause of a failure, and others only while the state is `failing`."""
+    failing_since: datetime | None = None
+    """While the state is `failing`: its first failure since a worker last served."""
     queued: int
     running: int
     workers: int
     desired_workers: int
     """Enough for the running jobs and those that could start, within `min_workers` and `max_workers`."""
+
+
+class HeldMemory(Answer):
+    device: str
+    """Such as `GPU 0`, or `RAM`."""
+    gib: float
+    """What was set aside for the worker, or else what it is estimated to need."""
+    device_gib: float
 
 
 class Worker(Answer):
@@ -94,6 +105,8 @@ class Worker(Answer):
     """It was drained through the API, and takes no more jobs until it is resumed."""
     engine: dict[str, float] = Field(default_factory=dict)
     """The engine's own gauges, such as `batch`, `peak_batch` and `kv_usage`."""
+    memory: list[HeldMemory] = Field(default_factory=list)
+    """Empty while it sleeps or is parked, and if its need is not known."""
     started_at: datetime
 
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import delete, func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 
-from stoker_schemas.codec import dumps, storable
+from stoker_schemas.codec import Json, dumps, storable
 from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_schemas.model_config import ModelConfig
 from stoker_store.postgres.database import Database
@@ -48,6 +48,8 @@ class WorkerRow:
     """Names the subscription that it holds in Redis, whose end shows its death. None while it has none."""
     idle_seconds: float | None = None
     """Since its last job left. None until it has had one."""
+    memory: list[Json] = field(default_factory=list)
+    """Each is a `HeldMemory`."""
 
 
 class Instructions(NamedTuple):

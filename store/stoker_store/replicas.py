@@ -17,6 +17,7 @@ from stoker_store.jobs.rows import WAITING
 from stoker_store.jobs.waits import ANY_DUE
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import SCHEMA_REVISION
+from stoker_store.worker_events import UNRECORDED_LOSS
 
 _UNTIL = "now() + make_interval(secs => :seconds)"
 _ID = "CAST(:id AS text)"
@@ -54,6 +55,7 @@ _WORK = f"""
         ARRAY(SELECT name FROM removed_models) AS removed_models,
         EXISTS (SELECT FROM jobs WHERE status = 'running' AND lease_expires_at < now()) AS leases_lapsed,
         EXISTS (SELECT FROM workers WHERE {DEAD_LOADER} AND alive_until < now()) AS loaders_died,
+        EXISTS (SELECT FROM workers WHERE alive_until < now() AND {UNRECORDED_LOSS}) AS workers_lost,
         EXISTS (SELECT FROM jobs WHERE status = 'queued' AND deadline_at <= now()) AS deadlines_passed,
         EXISTS (SELECT FROM jobs WHERE webhook_due_at <= now()) AS webhooks_due,
         EXISTS (SELECT FROM batches WHERE webhook_due_at <= now()) AS batch_webhooks_due,
@@ -95,6 +97,7 @@ class Work(NamedTuple):
     removed_models: list[str]
     leases_lapsed: bool
     loaders_died: bool
+    workers_lost: bool
     deadlines_passed: bool
     webhooks_due: bool
     batch_webhooks_due: bool

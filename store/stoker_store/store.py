@@ -11,6 +11,7 @@ from stoker_store.batches import Batches
 from stoker_store.config_changes import ConfigChanges
 from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
+from stoker_store.history import QueueHistory
 from stoker_store.jobs.deliveries import Deliveries
 from stoker_store.jobs.large_events import LargeEvents
 from stoker_store.jobs.outlines import Outlines
@@ -27,6 +28,7 @@ from stoker_store.redis.event_log import EventLog, Logged
 from stoker_store.redis.tickets import Tickets
 from stoker_store.runtime.tracing import Tracer
 from stoker_store.tokens import Tokens
+from stoker_store.worker_events import WorkerEvents
 from stoker_store.workflows import Workflows
 
 
@@ -49,6 +51,8 @@ class Store:
         self.outlines = Outlines(self.database)
         self.large_events = LargeEvents(self.database)
         self.fleet = Fleet(self.database)
+        self.worker_events = WorkerEvents(self.database)
+        self.history = QueueHistory(self.database)
         self.config_changes = ConfigChanges(self.database)
         self.files = Files(self.database, settings)
         self.batches = Batches(self.database, settings)

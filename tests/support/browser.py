@@ -25,15 +25,16 @@ def console():
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium()) as browser:
 
         def open_page(cluster, route="", **options):
+            url = cluster.settings.public_url or cluster.url
             page = browser.new_page(**{"viewport": {"width": 1180, "height": 720}} | options)
             page.on("dialog", lambda dialog: dialog.accept())
             page.on("pageerror", lambda error: faults.append(error.stack))
             page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
             page.on(
                 "request",
-                lambda asked: asked.url.startswith((cluster.url, "data:", "blob:")) or faults.append(asked.url),
+                lambda asked: asked.url.startswith((url, "data:", "blob:")) or faults.append(asked.url),
             )
-            page.goto(f"{cluster.url}/#/{route}")
+            page.goto(f"{url}/#/{route}")
             return page
 
         yield open_page
@@ -58,4 +59,12 @@ def look(page, name):
         page.set_viewport_size(viewport)
         assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
         if folder:
-            page.screenshot(path=Path(folder, f"{name}{suffix}.png"), full_page=True)
+            _photograph(page, Path(folder, name + suffix))
+
+
+def _photograph(page, stem):
+    root = page.locator("html")
+    shown = root.get_attribute("data-theme")
+    for theme in sorted(("light", "dark"), key=lambda theme: theme == shown):
+        root.evaluate("(root, theme) => { root.dataset.theme = theme; }", theme)
+        page.screenshot(path=f"{stem}-{theme}.png", full_page=True)

@@ -16,6 +16,7 @@ from stoker_store.redis.throttle import Allowance, Throttle
 from stoker_store.tokens import Tokens
 
 _CANCEL_ONE_JOB = re.compile(r"/v1/(jobs|responses)/[^/]+/cancel")
+_FLEET_READS = re.compile(r"/v1/(me|pools|workers|tenants|history(/workers)?)")
 _FILE_CONTENT = re.compile(r"/v1/files/\w+/content")
 
 
@@ -84,7 +85,9 @@ def authenticator_of(connection: HTTPConnection) -> Authenticator:
 
 
 def _allowance(method: str | None, path: str) -> Allowance:
-    """A tenant whose submits have used up its requests must still be able to stop them."""
+    """A tenant whose submits have used up its requests must still be able to watch and to stop them."""
+    if method == "GET" and _FLEET_READS.fullmatch(path):
+        return "fleet reads"
     if method == "POST" and path == "/v1/jobs/cancel":
         return "bulk cancels"
     return "cancels" if method == "POST" and _CANCEL_ONE_JOB.fullmatch(path) else "requests"

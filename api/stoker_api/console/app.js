@@ -3,11 +3,14 @@
 import { key } from "./api.js";
 import { caller } from "./caller.js";
 import { empty, fill, h } from "./dom.js";
+import { batchesPage, batchPage } from "./pages/batches.js";
 import { fleetPage } from "./pages/fleet.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
 import { signInPage } from "./pages/sign-in.js";
 import { submitPage } from "./pages/submit.js";
+import { tenantsPage } from "./pages/tenants.js";
+import { workflowPage, workflowsPage } from "./pages/workflows.js";
 
 const main = document.querySelector("main");
 const [who, signOut, themeButton] = ["who", "sign-out", "theme"].map((id) => document.getElementById(id));
@@ -29,15 +32,19 @@ function show(page, focus = true) {
 function route(event) {
   const left = event?.oldURL && new URL(event.oldURL).hash;
   if (/^#\/jobs(\?|$)/.test(left)) listAddress = left;
-  const [path, query] = location.hash.slice(2).split("?");
+  const [path, search] = location.hash.slice(2).split("?");
+  const query = new URLSearchParams(search);
   const [section, name] = (path || "jobs").split("/");
   for (const link of document.querySelectorAll("nav[aria-label=Pages] a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
   const pages = {
-    jobs: (signal) => (name ? jobPage(signal, name, listAddress) : jobsPage(signal, new URLSearchParams(query))),
-    new: (signal) => submitPage(signal, name, new URLSearchParams(query).get("from")),
-    fleet: fleetPage,
+    jobs: (signal) => (name ? jobPage(signal, name, listAddress) : jobsPage(signal, query)),
+    new: (signal) => submitPage(signal, name, query.get("from")),
+    batches: (signal) => (name ? batchPage(signal, name) : batchesPage(signal, query)),
+    workflows: (signal) => (name ? workflowPage(signal, name) : workflowsPage(signal, query)),
+    fleet: (signal) => fleetPage(signal, query),
+    tenants: (signal) => tenantsPage(signal, query),
   };
   const missing = () => [h("h1", {}, "Not found"), empty("There is no such page.")];
   show(Object.hasOwn(pages, section) ? pages[section] : missing, Boolean(event));
@@ -48,6 +55,7 @@ function route(event) {
 function showCaller(known) {
   const name = known && key.get() ? `${known.tenant}${known.role === "admin" ? " (admin)" : ""}` : "";
   Object.assign(who, { textContent: name, title: name && `Signed in as ${name}` });
+  document.querySelector('nav a[href="#/tenants"]').hidden = known?.role !== "admin";
 }
 
 function forgetKey() {

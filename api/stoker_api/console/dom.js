@@ -12,6 +12,13 @@ export function h(tag, properties = {}, ...children) {
   return fill(element, ...children);
 }
 
+export function svg(name, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
+  element.append(...children);
+  return element;
+}
+
 /** Replaces the children. Null, false and undefined are left out. */
 export function fill(element, ...children) {
   element.replaceChildren(...children.flat(2).filter((child) => child || child === 0));
@@ -92,6 +99,13 @@ export const options = (names, any) => [
 ];
 export const empty = (...children) => h("div.empty", {}, children);
 export const loading = () => h("p.empty", { role: "status" }, "Loading…");
+
+/** Each row is a name, a value and perhaps a link for it. Those with no value are left out. */
+export function facts(rows) {
+  const known = rows.filter(([, value]) => value != null);
+  const pair = ([name, value, href]) => [h("dt", {}, name), h("dd", {}, href ? h("a", { href }, value) : value)];
+  return h("dl.facts", {}, known.map(pair));
+}
 
 /** Shows the error of the last thing that was tried. */
 export function problems() {

@@ -26,12 +26,17 @@ export function fileName(id, fallback) {
   return text;
 }
 
-/** The file's signed URL may have expired by the time of the click, which therefore asks for a new one. */
+/** A signed URL may have expired by the time of a click, so this asks for a new one. */
+export async function download(id) {
+  const { url, filename } = await get(`files/${id}`);
+  save(local(url), filename);
+}
+
 export function downloadLink({ file_id: id, url }, label, problem) {
   function onclick(event) {
     event.preventDefault();
     problem.show(null);
-    get(`files/${id}`).then((fresh) => save(local(fresh.url), fresh.filename), problem.show);
+    download(id).catch(problem.show);
   }
   return h("a", { href: local(url), download: "", onclick }, label);
 }

@@ -4,6 +4,8 @@ import { ended } from "../v1/client/stoker.js";
 import { fileName } from "./files.js";
 
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "expired"];
+// No tenant can have this name.
+export const EVERY_TENANT = "All tenants";
 
 const WAITS = {
   busy: "every slot is taken",
@@ -22,6 +24,7 @@ const WAITS = {
 export { ended };
 export const status = (job) => (job.cancel_requested && !ended(job) ? "cancelling" : job.status);
 export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
+export const rate = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });
 export const between = (from, to) => Math.max(0, ((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000);
 
 export function span(seconds) {
@@ -32,6 +35,11 @@ export function span(seconds) {
   ].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${count(seconds / size)} ${unit}`;
 }
+
+export const age = (time) => span(Math.max(1, Math.round(between(time))));
+export const tokens = (usage) => usage && `${count(usage.prompt_tokens)} read, ${count(usage.output_tokens)} written`;
+export const percent = (share) => `${Math.round(100 * share)}%`;
+export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
 
 export function clock(seconds) {
   const [hours, minutes, rest] = [seconds / 3600, (seconds / 60) % 60, seconds % 60].map(Math.floor);

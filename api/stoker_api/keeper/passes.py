@@ -13,6 +13,7 @@ from stoker_api.keeper.grace import Grace
 from stoker_api.keeper.preemption import Preemption
 from stoker_api.keeper.rescue import Rescue
 from stoker_api.keeper.retention import Retention
+from stoker_api.keeper.sampling import SAMPLE_SECONDS, Sampling
 from stoker_api.keeper.tickets import TicketTopUp
 from stoker_api.keeper.unconfigured import UnconfiguredModels
 from stoker_api.keeper.unservable import UnservableJobs
@@ -85,6 +86,7 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
     signer = UrlSigner(store.files, settings)
     webhooks = Webhooks(store.deliveries, settings, signer, tasks)
     retention = Retention(store)
+    sampling = Sampling(store)
 
     async def batch_event(batch_id: str) -> Json:
         batch = Batch.model_validate((await store.batches.find(None, batch_id)).to_json())
@@ -103,6 +105,8 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
     async def forget_the_dead(_: Work) -> None:
         await store.fleet.forget_dead_workers()
         await store.fleet.forget_old_prefixes()
+        await store.worker_events.forget_old()
+        await store.history.forget_old()
         await replicas.forget_dead()
         while await store.tokens.forget_expired(BATCH) == BATCH:
             await asyncio.sleep(0.02)
@@ -121,6 +125,12 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
             run=lambda _: rescue.report_dead_loaders(grace.cutoff),
             interval=tick,
             interruptible=False,
+        ),
+        _Pass(
+            name="lost workers",
+            has_work=lambda work: work.workers_lost,
+            run=lambda _: store.worker_events.record_losses(grace.cutoff),
+            interval=tick,
         ),
         _Pass(
             name="preemption",
@@ -160,6 +170,11 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
             name="webhooks of workflows",
             has_work=lambda work: work.workflow_webhooks_due,
             run=lambda _: of_workflows.deliver_due(),
+        ),
+        _Pass(
+            name="history",
+            run=lambda work: sampling.run(bool(work.queued_models)),
+            interval=SAMPLE_SECONDS * min(1, settings.tick_seconds),
         ),
         _Pass(name="retention", run=lambda _: retention.run(), interval=12 * tick),
         _Pass(name="room in Redis", run=lambda _: store.events.make_room(), interval=5 * tick),

@@ -25,6 +25,7 @@ class Rescue:
             config = self._settings.models.get(model)
             reason = f"Worker {worker} died at this step: {detail or 'starting'}. It may have run out of memory."
             await self._store.fleet.model_failed(model, config.source if config else None, reason)
+            await self._store.worker_events.record(worker, model, "failed", reason)
 
     async def rescue_lapsed(self, now: datetime) -> int:
         """Queue again, or end, the jobs whose lease had lapsed by `now`."""

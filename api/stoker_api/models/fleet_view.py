@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from stoker_schemas.changes import LiveConfig
 from stoker_schemas.config import Settings
@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 
 _CHEAP_TO_COUNT = 5000
 # A long backlog is counted so rarely that counting takes a fiftieth of the time.
-_COUNT_DUTY = 50
+COUNT_DUTY = 50
+# Twice the longest pause before a model is tried again, if anything still asks for it.
+_FAILURE_IS_CURRENT = timedelta(minutes=10)
 
 
 class FleetView:
@@ -37,7 +39,8 @@ class FleetView:
         self.models: dict[str, ModelRow] = {}
         self.keeper_absent_seconds: float | None = None
         """How long no replica has led the keepers. 0 while one does, and None if none ever has."""
-        self.on_change: set[Callable[[Pool], None]] = set()
+        self.on_change: set[Callable[[str], None]] = set()
+        """Each is given the name of a pool whose state has changed."""
         self._removed_since: dict[str, datetime] = {}
         self._paused: list[str] = []
         self._waits_for_memory: dict[str, str] = {}
@@ -130,11 +133,11 @@ class FleetView:
             return "waiting_for_memory"
         if model in self._removed_since and model not in self._settings.models:
             return "removed"
-        if model in self.models and self.models[model].error:
+        if self._is_failing(model):
             return "failing"
         return "loading" if "loading" in states else "stopped"
 
-    def pool(self, model: str) -> Pool:
+    def pool(self, model: str, for_admin: bool = True) -> Pool:
         queued, running = self._queued[model], sum(load.jobs for load in self._loads if load.model == model)
         awake = [worker for worker in self.workers if worker.model == model and worker.state != "sleeping"]
         # A replica that does not know the model must not tell an autoscaler to change its pool.
@@ -143,11 +146,16 @@ class FleetView:
             needed = max(math.ceil((self.startable(model) + running) / config.slots), self.is_untried(model))
             least = 0 if model in self.config.removed else config.min_workers
             desired_workers = max(least, min(config.max_workers, needed))
+        state, error = self.state(model), self._error(model)
+        if not for_admin and state != "removed":
+            # The cause may name the server's paths and hosts.
+            error = "The model fails to load. An admin can see why." if state == "failing" else None
         return Pool(
             model=model,
-            state=self.state(model),
+            state=state,
             detail=self._waits_for_memory.get(model),
-            error=self._error(model),
+            error=error,
+            failing_since=self.models[model].failing_since if state == "failing" else None,
             queued=queued,
             running=running,
             workers=workers,
@@ -158,6 +166,13 @@ class FleetView:
         groups: list[Band | Load] = [*self._bands, *self._loads]
         names = {group.model for group in groups if tenant in (None, group.tenant)}
         return sorted(name for name in names - self._settings.models.keys() if not name.startswith(WAITING))
+
+    def _is_failing(self, model: str) -> bool:
+        """Nothing tries a model again while it has no jobs, so the cause of an old failure may be gone."""
+        row = self.models.get(model)
+        if not (row and row.error and row.failed_at):
+            return False
+        return self._queued[model] > 0 or datetime.now(UTC) - row.failed_at < _FAILURE_IS_CURRENT
 
     def _error(self, model: str) -> str | None:
         if self.state(model) == "removed":
@@ -198,7 +213,7 @@ class FleetView:
             if self._states.get(model) != (state := self.state(model)):
                 self._states[model] = state
                 for listener in self.on_change:
-                    listener(self.pool(model))
+                    listener(model)
         return waiters
 
     async def _read_config(self) -> None:
@@ -222,7 +237,7 @@ class FleetView:
     async def _count(self) -> None:
         began, self._uncounted = time.monotonic(), +self._storing
         self._bands = await self._queries.backlog()
-        self._count_due = began + _COUNT_DUTY * (time.monotonic() - began)
+        self._count_due = began + COUNT_DUTY * (time.monotonic() - began)
         self._queued, self._queued_by = Counter(), Counter()
         counted = [((band.model, band.tenant), band.jobs) for band in self._bands]
         for (model, tenant), jobs in [*self._uncounted.items(), *counted]:

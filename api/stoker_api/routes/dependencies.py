@@ -30,9 +30,11 @@ from stoker_store.batches import Batches
 from stoker_store.files.blobs import Blobs
 from stoker_store.files.records import Files
 from stoker_store.fleet import Fleet
+from stoker_store.history import QueueHistory
 from stoker_store.jobs.queries import Queries
 from stoker_store.redis.tickets import Tickets
 from stoker_store.tokens import Tokens
+from stoker_store.worker_events import WorkerEvents
 
 
 def _part(select: Callable[[AppState], object]) -> params.Depends:
@@ -66,4 +68,6 @@ BlobsDep = Annotated[Blobs, _part(lambda state: state.store.files.blobs)]
 TicketsDep = Annotated[Tickets, _part(lambda state: state.store.tickets)]
 TokensDep = Annotated[Tokens, _part(lambda state: state.store.tokens)]
 FleetDep = Annotated[Fleet, _part(lambda state: state.store.fleet)]
+HistoryDep = Annotated[QueueHistory, _part(lambda state: state.store.history)]
+WorkerEventsDep = Annotated[WorkerEvents, _part(lambda state: state.store.worker_events)]
 WorkflowsDep = Annotated[WorkflowService, _part(lambda state: state.workflows)]

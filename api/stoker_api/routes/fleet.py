@@ -47,7 +47,7 @@ async def get_model(caller: KeyHolder, catalogs: CatalogsDep, fleet_view: FleetV
 async def list_pools(caller: AnyKey, fleet_view: FleetViewDep) -> PoolList:
     """Each model's queue and workers. Past 5,000 queued jobs, `queued` may be some seconds old."""
     await fleet_view.refresh()
-    return PoolList(data=[fleet_view.pool(model) for model in fleet_view.pool_names(caller.tenant)])
+    return PoolList(data=[fleet_view.pool(model, caller.admin) for model in fleet_view.pool_names(caller.tenant)])
 
 
 @router.get("/v1/workers")
@@ -136,4 +136,6 @@ async def _find_worker(fleet: Fleet, worker_id: str) -> WorkerRow:
 
 def _described(worker: WorkerRow) -> Worker:
     fields = {name: value for name, value in asdict(worker).items() if name in Worker.model_fields}
+    if worker.state == "sleeping" or (worker.drain_requested and not worker.running):
+        fields["memory"] = []
     return Worker(**fields, parked=worker.drain_requested)

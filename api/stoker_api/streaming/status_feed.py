@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
+from stoker_api.auth.caller import Caller
 from stoker_api.models.fleet_view import FleetView
 from stoker_api.streaming.hub import Budget, Hub
 from stoker_schemas.codec import Json
-from stoker_schemas.fleet import Pool
 
 
 class StatusFeed:
@@ -13,20 +13,21 @@ class StatusFeed:
         self._hub = hub
         self._fleet_view = fleet_view
 
-    async def run(self, tenant: str, budget: Budget, send: Callable[[Json], Awaitable[None]]) -> None:
+    async def run(self, caller: Caller, budget: Budget, send: Callable[[Json], Awaitable[None]]) -> None:
+        view, tenant = self._fleet_view, caller.tenant
         watch = self._hub.watch_tenant(tenant, budget)
-        unsent = {name: self._fleet_view.pool(name) for name in self._fleet_view.pool_names(tenant)}
+        unsent = {name: view.pool(name, caller.admin) for name in view.pool_names(tenant)}
 
-        def pool_changed(pool: Pool) -> None:
-            if pool.model in self._fleet_view.pool_names(tenant):
-                unsent[pool.model] = pool
+        def pool_changed(name: str) -> None:
+            if name in view.pool_names(tenant):
+                unsent[name] = view.pool(name, caller.admin)
                 watch.wake()
 
-        self._fleet_view.on_change.add(pool_changed)
+        view.on_change.add(pool_changed)
         try:
             while not watch.closed:
                 while unsent:
-                    await send({"type": "pool", "data": unsent.pop(next(iter(unsent))).model_dump()})
+                    await send({"type": "pool", "data": unsent.pop(next(iter(unsent))).model_dump(mode="json")})
                 for entry in await watch.take():
                     data = {"status": entry.status}
                     await send({"job_id": entry.job_id, "seq": entry.seq, "type": "status", "data": data})
@@ -34,5 +35,5 @@ class StatusFeed:
                     watch.stale = False
                     await send({"type": "resync", "data": {}})
         finally:
-            self._fleet_view.on_change.remove(pool_changed)
+            view.on_change.remove(pool_changed)
             self._hub.forget(watch)

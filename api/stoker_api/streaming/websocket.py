@@ -163,7 +163,7 @@ class SocketSession:
                     await self._socket.send_text(entry.json)
 
     async def _report_statuses(self) -> None:
-        await self._status_feed.run(self._caller.tenant, self._budget, self._send)
+        await self._status_feed.run(self._caller, self._budget, self._send)
 
     async def _answer(self, type_: str, op: SocketOp | None, **more: Json) -> None:
         await self._send({"type": type_, "op": op.op if op else None, "job_id": op.job_id if op else None, **more})

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from rich.console import Group
 from rich.live import Live
+from rich.table import Table
 
 from stoker import Stoker, Worker
 from stoker_cli import options
@@ -30,6 +31,7 @@ _COLOURS = {
 @app.command(rich_help_panel="Fleet")
 def workers(
     once: Annotated[bool, typer.Option("--once", help="Print the table and exit, as it does in a pipe.")] = False,
+    events: Annotated[bool, typer.Option("--events", help="Print what has happened to workers instead.")] = False,
     as_json: options.AsJson = False,
     *,
     connection: options.Connection,
@@ -37,8 +39,10 @@ def workers(
     """A live table of pools and workers. Ctrl-C ends it."""
     client = connection.client
     if as_json:
-        for worker in client.workers():
-            write_json(worker)
+        for row in client.worker_events() if events else client.workers():
+            write_json(row)
+    elif events:
+        out.print(_events(client))
     elif once or not out.is_terminal:
         out.print(_tables(client))
     else:
@@ -89,6 +93,13 @@ def resume(
 
 def _is_drained(worker: Worker) -> bool:
     return not worker.running and worker.state not in ("ready", "busy")
+
+
+def _events(client: Stoker) -> Table:
+    listing = table("TIME", "WORKER", "EVENT", "")
+    for one in reversed(client.worker_events()):
+        listing.add_row(f"{one.at.astimezone():%m-%d %H:%M:%S}", one.worker, one.event, plain(one.detail or ""))
+    return listing
 
 
 def _tables(client: Stoker) -> Group:

@@ -50,3 +50,6 @@ class Demand:
                 await self._store.fleet.model_failed(pool.name, pool.config.source, pool.refusal)
                 log.error("Model %s cannot be loaded: %s", pool.name, pool.refusal)
                 pool.refusal = None
+        while self._scaler.evictions:
+            worker, model = self._scaler.evictions.popleft()
+            await self._store.worker_events.record(worker.id, worker.pool.name, "evicted", f"To make room for {model}.")

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -48,6 +49,8 @@ class Scaler:
         }
         self.waits: dict[str, str] = {}
         """The pools whose jobs wait for memory, each with what it waits for."""
+        self.evictions: deque[tuple[LocalWorker, str]] = deque()
+        """Those that are not recorded yet, each with the model that it gives way to."""
         self._warm = WarmProcesses(settings, self._env) if settings.fast_starts else None
         # Each model's first worker is prepared for, and those that always run come first.
         for pool in sorted(self.pools.values(), key=lambda pool: not pool.config.min_workers):
@@ -201,6 +204,7 @@ class Scaler:
         for worker in leaving:
             if worker.phase is Phase.SERVING:
                 log.info("%s gives way to %s", worker.pool.name, pool.name)
+                self.evictions.append((worker, pool.name))
             if worker.phase is not Phase.LEAVING or (is_more_urgent(pool, worker) and worker.load_seconds):
                 worker.give_way(at_once=is_more_urgent(pool, worker))
 

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 14
+SCHEMA_REVISION = 15
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -211,6 +211,48 @@ workers = Table(
     # Names the subscription that the worker holds in Redis. Null while it has none.
     Column("presence", Text),
     Column("idle_seconds", Double),
+    _required("memory", JSONB, "'[]'"),
+)
+
+worker_events = Table(
+    "worker_events",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    _required("at", _Time, "now()"),
+    _required("worker", Text),
+    _required("model", Text),
+    _required("event", Text),
+    Column("detail", Text),
+)
+
+# Each step that was sampled has a row with no tenant and no model, which holds only `seconds`.
+history = Table(
+    "history",
+    metadata,
+    Column("step", Integer, primary_key=True, autoincrement=False),
+    Column("at", _Time, primary_key=True),
+    Column("tenant", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    _required("seconds", Double),
+    _required("queued", BigInteger),
+    _required("running", BigInteger),
+    _required("succeeded", BigInteger),
+    _required("failed", BigInteger),
+    _required("started", BigInteger),
+    _required("wait_seconds", Double),
+    _required("prompt_tokens", BigInteger),
+    _required("cached_tokens", BigInteger),
+    _required("output_tokens", BigInteger),
+)
+
+last_sample = Table(
+    "last_sample",
+    metadata,
+    Column("only_row", Boolean, primary_key=True, server_default="true"),
+    _required("at", _Time),
+    # History holds the jobs with a `finish_number` up to this, and the tokens that these running jobs had written.
+    _required("counted_to", BigInteger),
+    _required("running", JSONB),
 )
 
 config_changes = Table(

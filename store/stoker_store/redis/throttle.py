@@ -8,12 +8,14 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.redis.connection import RedisConnection, RedisDown
 
-Allowance = Literal["requests", "bulk cancels", "cancels", "subscriptions", "downloads"]
+Allowance = Literal["requests", "bulk cancels", "cancels", "subscriptions", "downloads", "fleet reads"]
 """Each is counted by itself, so using one up leaves the others."""
 
 # A program makes several of these for each job that it submits, and many at once when it reconnects or opens a page.
 _FREQUENT = ("cancels", "subscriptions", "downloads")
 _FREQUENT_FACTOR, FREQUENT_BURST = 10, 1024
+# A second, which is enough for a few open consoles.
+_LEAST_FLEET_READS = 5
 
 # The key holds the time by which the requests so far are paid off. ARGV: microseconds for each, and for a burst.
 _WAIT = """
@@ -34,7 +36,12 @@ class Throttle:
     async def admit(self, tenant: str, allowance: Allowance = "requests") -> None:
         if (rate := self._settings.tenant(tenant).requests_per_second) is None:
             return
-        rate, at_once = (rate * _FREQUENT_FACTOR, FREQUENT_BURST) if allowance in _FREQUENT else (rate, 1)
+        if allowance in _FREQUENT:
+            rate, at_once = rate * _FREQUENT_FACTOR, FREQUENT_BURST
+        elif allowance == "fleet reads":
+            rate, at_once = max(rate, _LEAST_FLEET_READS), 2 * _LEAST_FLEET_READS
+        else:
+            at_once = 1
         each, burst = 1 / rate, max(1, at_once / rate)
         key = f"{self._connection.prefix}:rate:{tenant}" + ("" if allowance == "requests" else f":{allowance}")
         spans = [math.ceil(1e6 * each), math.ceil(1e6 * burst)]

@@ -23,3 +23,8 @@ def press(page, name):
 
 def row_of(page, name):
     return page.locator(f'tr[data-id="{name}"]')
+
+
+def figure(page, title):
+    """A plot's latest value."""
+    return page.locator(f'.plot[data-title="{title}"] strong')

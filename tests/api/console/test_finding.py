@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
+from tests.api.console.support import go
 from tests.support.browser import look
 from tests.support.scripted import script
 
@@ -18,6 +19,7 @@ def test_a_job_is_found_by_its_text_its_day_and_part_of_its_group(console, clust
     for link, first in [("Older", 50), ("Older", 0), ("Newer", 50), ("Newer", 100)]:
         page.get_by_role("link", name=link, exact=True).click()
         expect(rows.first).to_have_attribute("data-id", jobs[first].id)
+    expect(page.locator(".pager")).to_contain_text("50 jobs on page 1.")
     page.get_by_label("Group").fill("")
     for text, count in [("PUFFIN 10", 2), ("puffin 1%", 0), ("EABIRD", 50)]:
         search.fill(text)
@@ -34,16 +36,9 @@ def test_a_job_is_found_by_its_text_its_day_and_part_of_its_group(console, clust
     client.cancel_many(group="seabirds")
 
 
-@pytest.fixture
-def job(tenant):
-    """A key cannot be made while the browser's event loop runs."""
-    return tenant("vip").run("generation", script(), group="watched")
-
-
-def test_an_admin_lists_other_tenants_jobs_without_their_text(job, console, keyed):
-    page = console(keyed, "jobs?group=watched")
-    page.get_by_label("API key").fill(keyed.settings.admin_key)
-    page.keyboard.press("Enter")
-    page.get_by_label("Tenant").select_option("All tenants")
-    expect(page.locator("tbody td").first).to_have_text(f"vip: {job.id}")
-    look(page, "tenants")
+def test_an_admin_lists_other_tenants_jobs_without_their_text(tenant, user, admin_page):
+    job = user.run("generation", script(), group="watched")
+    go(admin_page, "jobs?group=watched")
+    admin_page.locator("[name=tenant]").select_option("All tenants")
+    expect(admin_page.locator("tbody td").first).to_have_text(f"{tenant}: {job.id}")
+    look(admin_page, "all-tenants")

@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.support import ENDLESS, go, row_of, sign_in
+from tests.api.console.support import ENDLESS, figure, go, sign_in
 from tests.support.browser import look
-from tests.support.scripted import expected_text, script
+from tests.support.scripted import expected_text
 
 pytestmark = pytest.mark.slow
 
@@ -41,26 +41,19 @@ def test_text_is_polled_while_sockets_are_blocked_and_is_not_repeated_after(site
     assert shown == expected_text(len(shown.split()))
 
 
-def test_the_fleet_shows_failures_running_tokens_and_a_gap_for_a_frozen_api(page, user):
-    for _ in range(2):
-        user.run("generation", script(then="fail"))
-    user.submit("generation", ENDLESS)
+def test_the_plots_leave_a_gap_while_the_api_is_frozen(page):
     page.clock.install()
     go(page, "fleet")
-    expect(row_of(page, "scripted")).to_contain_text("2 of your jobs failed in the last hour")
-    figures, banner = page.locator(".plot strong"), page.get_by_text("Stoker has not answered")
-    # No attempt that wrote a token has ended.
-    expect(figures.last).to_have_text(re.compile("[1-9]"))
-
+    queued, banner = figure(page, "Queued jobs"), page.get_by_text("Stoker has not answered")
+    expect(queued).to_have_text("0")
     unanswered = []
-    page.route("**/v1/pools", lambda route: unanswered.append(route))
+    page.route(API, lambda route: unanswered.append(route))
     with page.expect_request("**/v1/pools"):
         page.clock.fast_forward(2000)
-    page.clock.fast_forward(10_000)
+    page.clock.fast_forward(26_000)
     expect(banner).to_be_visible()
-    expect(figures).to_have_text(["\N{EN DASH}"] * 3)
+    expect(page.locator(".plot strong")).to_have_text(["\N{EN DASH}"] * 6)
     look(page, "frozen")
-    page.unroute("**/v1/pools")
+    page.unroute(API)
     expect(banner).to_be_hidden()
-    expect(page.locator(".plot").first.locator("polyline").nth(1)).to_be_attached()
-    look(page, "gap")
+    expect(queued).to_have_text("0")

@@ -39,7 +39,7 @@ def test_the_list_updates_by_itself_filters_and_cancels(console, cluster, client
     expect(page.locator(".job .problem")).to_contain_text("scripted failure")
     page.goto(f"{cluster.url}/console#/jobs/{done.id}")
     page.get_by_role("button", name="Delete").click()
-    expect(page).to_have_url(re.compile(r"#/jobs\?kind=beam&group=listed$"))
+    expect(page).to_have_url(re.compile(r"#/jobs\?group=listed&kind=beam$"))
     page.go_back()
     expect(page.get_by_role("alert")).to_contain_text("There is no job")
 
@@ -113,10 +113,8 @@ def test_sign_in_the_fleet_and_a_drain(console, deploy, tmp_path):
     look(page, "empty")
     page.get_by_role("link", name="Fleet").click()
     expect(row_of(page, "broken")).to_contain_text("No weights.")
-    for _ in range(30):
-        cluster.client.submit("generation", script(40, step=0.02))
-    expect(page.locator(".plot strong")).to_have_text([re.compile("[1-9]")] * 3)
-    look(page, "fleet")
+    expect(page.locator(".events")).to_contain_text("No weights.")
+    look(page, "fleet-failing")
     dark = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.get_by_role("button", name="Switch to light").click()
     page.reload()

@@ -48,7 +48,7 @@ def test_draining_a_pools_last_worker_warns_and_it_can_be_resumed(console, site)
     expect(page.locator("#who")).to_have_text("default (admin)")
     go(page, "fleet")
     press(page, "Drain")
-    press(page, "Resume")
+    press(page, "Resume scripted-")
     expect(page.get_by_role("button", name="Drain")).to_be_visible()
     [question] = questions
     assert "is the last worker of scripted" in question

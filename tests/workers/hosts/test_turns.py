@@ -26,6 +26,11 @@ def test_an_engine_that_gives_way_sleeps_and_wakes_and_is_stopped_if_either_fail
         assert [worker_of(model) for model in "ab"] == first
         until(lambda: [worker.state for worker in client.workers()] == ["sleeping", "ready"])
         assert [pool.workers for pool in client.pools()] == [0, 1]
+        asleep, awake = client.workers()
+        [held] = awake.memory
+        assert (asleep.memory, held.device, held.device_gib, held.gib >= 15) == ([], "GPU 0", 24, True)
+        history = ["evicted", "loaded", "slept", "started", "woke"]
+        until(lambda: sorted({event.event for event in client.worker_events(model="a")}) == history)
 
         (tmp_path / "wake fails").touch()
         assert worker_of("a") != first[0]

@@ -9,6 +9,7 @@ import logging
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from stoker_store.redis.connection import RedisConnection
 from stoker_store.redis.presence import Presences
 from stoker_store.runtime.loops import Tasks, every
 from stoker_store.store import required_url
+from stoker_store.worker_events import Event, WorkerEvents
 from stoker_workers.core.attempt import Attempt
 
 log = logging.getLogger(__name__)
@@ -39,10 +41,15 @@ class Heartbeat:
         self._main_loop = asyncio.get_running_loop()
         self._missed, self._stored_metrics = 0, ""
         self._leaving = False
+        self._unrecorded: deque[tuple[Event, str | None]] = deque()
         self._presence: str | None = None
         self._tasks, self._reporting = Tasks(), asyncio.Lock()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="heartbeat", daemon=True)
         self._thread.start()
+
+    def note(self, event: Event, detail: str | None = None) -> None:
+        """It is recorded after the next report."""
+        self._unrecorded.append((event, detail))
 
     def leave(self) -> None:
         self._leaving = True
@@ -52,6 +59,7 @@ class Heartbeat:
         timeout = max(1, self._settings.lease_seconds / 3)
         database = Database(required_url(self._settings, "database_url"), connections=1, timeout=timeout)
         self._transitions, self._fleet = Transitions(database, self._settings), Fleet(database)
+        self._events = WorkerEvents(database)
         redis = RedisConnection(required_url(self._settings, "redis_url"), self._settings.redis_prefix)
         self._tasks.start(Presences(redis).hold(self._me.id, self._on_presence))
         self._tasks.start(every(self._settings.tick_seconds, self._beat))
@@ -60,6 +68,7 @@ class Heartbeat:
         await self._tasks.stop()
         with contextlib.suppress(DatabaseUnavailable):
             await self._fleet.report(self._me, lease_seconds=0)
+            await self._record_events()
 
     async def _beat(self) -> None:
         self._check_main_loop()
@@ -72,6 +81,12 @@ class Heartbeat:
                 if stop:
                     self._main_loop.call_soon_threadsafe(attempt.stop, stop)
         await self._report()
+        await self._record_events()
+
+    async def _record_events(self) -> None:
+        """After a report, so Postgres is there. One is taken first, as a statement outlives a cancelled task."""
+        while self._unrecorded:
+            await self._events.record(self._me.id, self._me.model, *self._unrecorded.popleft())
 
     async def _report(self) -> None:
         # One at a time, so that an old presence cannot overwrite a new one.

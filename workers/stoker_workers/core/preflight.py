@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from stoker_schemas.config import Settings
 from stoker_schemas.config_loader import ConfigError
+from stoker_schemas.fleet import HeldMemory
 from stoker_schemas.hardware import gpus, inventory, use_only
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.checks.check import require
@@ -32,6 +33,20 @@ class Preflight(NamedTuple):
         if self.budget is None:
             return config
         return config.model_copy(update={"engine": self.budget.engine_arguments() | config.engine})
+
+    def memory(self) -> list[HeldMemory]:
+        """What the worker holds of each device that it uses."""
+        need = self.survey.need
+        if not (self.budget or need.known or need.override):
+            return []
+        return [
+            HeldMemory(
+                device=device.label,
+                gib=self.budget.gib if self.budget else resident(need).total(device),
+                device_gib=device.gib,
+            )
+            for device in devices()[: need.cards]
+        ]
 
 
 def preflight(settings: Settings, model: str, budget_gib: float | None) -> Preflight:

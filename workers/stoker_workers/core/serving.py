@@ -15,6 +15,7 @@ from stoker_workers.core.attempt import Attempt
 from stoker_workers.core.checkpointer import Checkpointer
 from stoker_workers.core.config_watch import ConfigWatch
 from stoker_workers.core.consumer import TicketConsumer
+from stoker_workers.core.heartbeat import Heartbeat
 from stoker_workers.core.lifecycle import Lifecycle
 from stoker_workers.core.orders import PARKED, RESTART, Orders, first
 from stoker_workers.memory.locks import turn_to_load
@@ -42,11 +43,13 @@ class Serving:
         attempts: dict[str, Attempt],
         changes: ConfigWatch,
         orders: Orders,
+        heartbeat: Heartbeat,
         sleep_gib: float | None,
     ) -> None:
         """`sleep_gib` is the RAM that its engine would sleep in, or None if it may not sleep."""
         self._settings, self._me, self._runner = settings, me, runner
         self._changes, self._orders, self._sleep_gib = changes, orders, sleep_gib
+        self._note = heartbeat.note
         self._jobs = jobs = Lifecycle(store, settings, me, runner, attempts, changes)
         self._consumer = TicketConsumer(store, settings, me, jobs.serve_ticket)
         self._endings = (orders.stop, orders.park, jobs.crashed, changes.outdated)
@@ -120,6 +123,7 @@ class Serving:
         jobs, seconds = self._jobs, self._changes.config.drain_seconds
         if jobs.crashed.is_set():
             log.error("Worker %s is handing its jobs back: %s", self._me.id, jobs.crash_cause)
+            self._note("failed", jobs.crash_cause)
         elif jobs.attempts:
             log.info("Draining for up to %g s. Jobs left: %d", seconds, len(jobs.attempts))
         await first(jobs.idle(), self._orders.hurry.wait(), timeout=seconds)
@@ -138,12 +142,14 @@ class Serving:
                 if not await self._runner.sleep():
                     return False
             self._me.state = "sleeping"
+            self._note("slept")
             await first(self._orders.wake.wait(), *(event.wait() for event in self._endings))
             if self._is_ending():
                 return False
             self._me.state = "loading"
             async with turn_to_load(log.info), asyncio.timeout(_SLEEP_SECONDS):
                 await self._runner.wake()
+            self._note("woke")
         except Exception as error:
             log.warning("Worker %s could not sleep or wake, so it stops: %r", self._me.id, error)
             return False
@@ -153,5 +159,6 @@ class Serving:
         # If it exited, whatever runs it would start it again.
         log.info("Worker %s is drained, and parked until it is resumed or stopped", self._me.id)
         self._me.detail = PARKED
+        self._note("drained")
         await first(self._orders.stop.wait(), self._orders.resume.wait())
         return 0 if self._orders.stop.is_set() else RESTART

@@ -112,9 +112,11 @@ class _Worker:
         self._sleep_gib: float | None = None
         self._said_at = self._moved_at = time.monotonic()
         self._reaper = Reaper()
+        self._heartbeat = Heartbeat(settings, me, self._attempts, self._on_instructions)
 
     async def run(self) -> int:
-        heartbeat = Heartbeat(self._settings, self._me, self._attempts, self._on_instructions)
+        purpose = ", to download the model" if self._launch.download_only else ""
+        self._heartbeat.note("started", f"On {self._me.host}{purpose}.")
         stop, outdated = self.orders.stop, self._changes.outdated
         try:
             loading = self._tasks.start(self._load())
@@ -135,7 +137,8 @@ class _Worker:
         finally:
             # Or the keeper would take a worker that gave its reason for one that died loading.
             self._me.state = "draining"
-            await asyncio.to_thread(heartbeat.leave)
+            self._heartbeat.note("stopped", "Its model's settings have changed." if outdated.is_set() else None)
+            await asyncio.to_thread(self._heartbeat.leave)
             await asyncio.to_thread(self._store.tickets.close)
             await asyncio.to_thread(self._store.tracer.close)
 
@@ -153,6 +156,7 @@ class _Worker:
                 check = before_download if launch.download_only else partial(preflight, budget_gib=launch.budget_gib)
                 checked = await asyncio.to_thread(check, self._settings, me.model)
             config, budget = checked.config, checked.budget
+            me.memory = [] if launch.download_only else [held.model_dump() for held in checked.memory()]
             if launch.may_sleep:
                 self._sleep_gib = checked.survey.need.weights * checked.survey.need.cards
                 config = with_sleep_mode(config) if checked.survey.need.uses_vllm else config
@@ -181,11 +185,14 @@ class _Worker:
         await until_stored(lambda: fleet.model_loaded(me.model, self._config, facts, config.source))
         self._changes.follow_with(runner, facts.limits)
         me.model_revision, me.detail = facts.revision, None
-        log.info("Worker %s has loaded %s in %.0f s", me.id, config.source, time.monotonic() - self._began)
+        seconds = time.monotonic() - self._began
+        log.info("Worker %s has loaded %s in %.0f s", me.id, config.source, seconds)
+        self._heartbeat.note("loaded", f"In {seconds:.0f} s.")
         return runner
 
     async def _cannot_load(self, reason: str, traceback: bool = False) -> None:
         log.error("Model %s cannot be loaded: %s", self._me.model, reason, exc_info=traceback)
+        self._heartbeat.note("failed", reason)
         await until_stored(lambda: self._store.fleet.model_failed(self._me.model, self._config.source, reason))
 
     def _say(self, detail: str) -> None:
@@ -209,6 +216,7 @@ class _Worker:
             attempts=self._attempts,
             changes=self._changes,
             orders=self.orders,
+            heartbeat=self._heartbeat,
             sleep_gib=self._sleep_gib,
         )
         return await serving.run()

@@ -1,60 +1,50 @@
-// Samples of the queue and of the work done, as points for a plot.
+// The stored history of the queues, as plots.
 
-import { get } from "../api.js";
-import { WINDOW_SECONDS } from "../plot.js";
+import { h } from "../dom.js";
+import { plot } from "../plot.js";
+import * as words from "../words.js";
 
-// A rate needs several samples to be steady.
-const RATE_SECONDS = 10;
-// Nothing is known of a longer time between two samples.
-const GAP_SECONDS = 6;
+const RANGES = { 10: "10 minutes", 60: "hour", 1440: "24 hours" };
+const PLOTS = [
+  ["Queued jobs", "queued"],
+  ["Wait to start", "wait_seconds", words.span],
+  ["Cache hits", "cache_hit_rate", words.percent],
+  ["Jobs a second", "succeeded_per_second", words.rate],
+  ["Tokens a second", "tokens_per_second", words.rate],
+  ["Failures a second", "failed_per_second", words.rate],
+];
+// A step may pass with no sample by chance, and the newest may have none yet.
+const STEPS_FOR_A_GAP = 2.5;
 
-const now = () => performance.now() / 1000;
-const total = (rows, name) => rows.reduce((sum, row) => sum + row[name], 0);
-
-export function loadHistory() {
-  const samples = [];
-
-  async function sample(pools, allTenants) {
-    // Usage first: a job that ends between the two reads is then missed once, and never counted twice.
-    const { data: usage } = await get(`usage?days=3660&all_tenants=${allTenants}`);
-    const tokens = total(usage, "output_tokens") + (total(pools, "running") && (await tokensInProgress()));
-    const [time, last] = [now(), samples.at(-1)];
-    samples.push({
-      time,
-      stretchStart: last && time - last.time <= GAP_SECONDS ? last.stretchStart : time,
-      queued: total(pools, "queued"),
-      jobs: total(usage, "jobs"),
-      tokens: Math.max(tokens, last?.tokens ?? 0),
-    });
-    while (samples[0].time < time - WINDOW_SECONDS) samples.shift();
-  }
-
-  /** With a null in each gap, and at the end if the last sample is old. */
-  function points(valueOf) {
-    const gap = (time) => [time, null];
-    const known = samples.flatMap((sample) => [
-      ...(sample.time === sample.stretchStart ? [gap(sample.time)] : []),
-      [sample.time, valueOf(sample)],
-    ]);
-    if (now() - samples.at(-1)?.time > GAP_SECONDS) known.push(gap(now()));
-    return known.filter(([time]) => time >= known.at(-1)[0] - WINDOW_SECONDS);
-  }
-
-  function rate(sample, name) {
-    const earlier = samples.find(({ time }) => time >= Math.max(sample.stretchStart, sample.time - RATE_SECONDS));
-    return earlier === sample ? null : (sample[name] - earlier[name]) / (sample.time - earlier.time);
-  }
-
-  return {
-    sample,
-    levels: (name) => points((sample) => sample[name]),
-    rates: (name) => points((sample) => rate(sample, name)),
-  };
+/** The range that a page's address names, in minutes and in words. */
+export function rangeOf(query) {
+  const minutes = Object.hasOwn(RANGES, query.get("minutes")) ? query.get("minutes") : "60";
+  return { minutes, words: `the last ${RANGES[minutes]}` };
 }
 
-/** Usage counts an attempt when it ends. A later attempt's progress includes tokens that usage already has. */
-async function tokensInProgress() {
-  const { data: running } = await get("jobs?status=running&brief=true&limit=1000");
-  const counted = running.filter(({ attempt, progress }) => attempt === 1 && progress?.unit === "tokens");
-  return counted.reduce((sum, { progress }) => sum + progress.done, 0);
+export function rangeLinks(section, { minutes: chosen }) {
+  const link = ([minutes, name]) =>
+    h("a", { href: `#/${section}?minutes=${minutes}`, ariaCurrent: minutes === chosen ? "page" : null }, `Last ${name}`);
+  return h("nav.tabs.ranges", { "aria-label": "Time" }, Object.entries(RANGES).map(link));
+}
+
+/** `history` was read this many seconds ago. */
+export function plots({ data, step_seconds: step, until }, secondsOld) {
+  const ago = (point) => words.between(point.at, until) + secondsOld;
+  const longest = STEPS_FOR_A_GAP * step;
+  return PLOTS.map(([title, name, format]) => {
+    const points = data.flatMap((point, index) => {
+      const next = index + 1 < data.length ? ago(data[index + 1]) : 0;
+      const known = [ago(point), point[name]];
+      return ago(point) - next > longest ? [known, [next, null]] : [known];
+    });
+    return plot(title, points, format);
+  });
+}
+
+/** A map from each tenant or each model to its failed jobs. */
+export function failuresBy(name, { totals }) {
+  const failures = new Map();
+  for (const total of totals) failures.set(total[name], (failures.get(total[name]) ?? 0) + total.failed);
+  return failures;
 }

@@ -3,10 +3,7 @@
 import { get } from "../api.js";
 import { field, fill, h, options } from "../dom.js";
 import { kinds } from "../kinds.js";
-import { STATUSES } from "../words.js";
-
-// No tenant can have this name.
-const EVERY_TENANT = "All tenants";
+import { EVERY_TENANT, STATUSES } from "../words.js";
 
 export function filterForm(query, onchange) {
   const select = (name, names, any = "Any") =>

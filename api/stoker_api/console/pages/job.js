@@ -1,6 +1,6 @@
 import { fold, unstarted } from "../../v1/client/stoker.js";
 import { get, poll, post, send, stoker } from "../api.js";
-import { action, badge, fill, h, loading, problems, redraw } from "../dom.js";
+import { action, badge, facts, fill, h, loading, problems, redraw } from "../dom.js";
 import { kinds } from "../kinds.js";
 import { listen } from "../live.js";
 import { beamView } from "../views/beam.js";
@@ -36,7 +36,7 @@ export function jobPage(signal, id, listAddress) {
     h("div.actions"),
     h("div.job", {}, loading()),
   ];
-  const [meter, notes, facts, attempts] = [h("div.meter"), h("div"), h("dl.facts"), h("div")];
+  const [meter, notes, about, attempts] = [h("div.meter"), h("div"), h("div"), h("div")];
   const following = new AbortController();
   signal.addEventListener("abort", () => following.abort());
   // `job` is what is shown. `streamed` adds up the events alone, so a socket that comes back repeats nothing.
@@ -66,7 +66,7 @@ export function jobPage(signal, id, listAddress) {
     const side = h(
       "aside",
       {},
-      h("section.card", {}, h("h2", {}, "Details"), facts, input),
+      h("section.card", {}, h("h2", {}, "Details"), about, input),
       h("section.card", {}, h("h2", {}, "Timeline"), attempts),
     );
     fill(body, h("div", {}, notes, h("section.card.result", { "aria-label": "Result" }, meter, view)), side);
@@ -98,9 +98,7 @@ export function jobPage(signal, id, listAddress) {
       job.warnings.map(({ message }) => h("p.warning", {}, message)),
     ]);
     const known = details(job);
-    redraw(facts, known, () =>
-      known.map(([name, value, href]) => [h("dt", {}, name), h("dd", {}, href ? h("a", { href }, value) : value)]),
-    );
+    redraw(about, known, () => facts(known));
     fill(attempts, timeline(job));
     update(job);
   }
@@ -131,9 +129,9 @@ function details(job) {
     ["Priority", job.priority || null],
     ["Group", job.group, `#/jobs?${new URLSearchParams({ group: job.group })}`],
     ["Retry of", job.retry_of, `#/jobs/${job.retry_of}`],
-    ["Tokens", usage && `${words.count(usage.prompt_tokens)} read, ${words.count(usage.output_tokens)} written`],
+    ["Tokens", words.tokens(usage)],
     ["Language", language],
     ["Seed", Number.isSafeInteger(seed) ? seed : null],
     ["Webhook", job.webhook?.status],
-  ].filter(([, value]) => value != null);
+  ];
 }

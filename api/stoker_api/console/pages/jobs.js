@@ -41,7 +41,8 @@ export function jobsPage(signal, query) {
     redraw(state, [list.hidden, query.size], () => list.hidden && nothing(query.size));
     // The address holds the cursor of each page on the way here.
     const cursors = query.getAll("after");
-    redraw(pager, [next, searchedTo, `${query}`], () => [
+    redraw(pager, [next, searchedTo, `${query}`, jobs.length], () => [
+      jobs.length > 0 && h("span.faint", {}, position(cursors.length + 1, jobs.length, next)),
       searchedTo && h("span", {}, `Looked back to ${new Date(searchedTo).toLocaleString()}.`),
       cursors.length > 1 && link("Newest", []),
       cursors.length > 0 && link("Newer", cursors.slice(0, -1)),
@@ -80,7 +81,7 @@ export function jobsPage(signal, query) {
           ? `number ${words.count(job.queue.position)}`
           : (job.error?.code ?? (job.progress && words.progress(job.progress, words.ended(job)))),
       ],
-      [words.span(Math.max(1, Math.round(words.between(job.created_at))))],
+      [words.age(job.created_at)],
       [
         stoppable,
         () => stoppable && action("Cancel", cancel, problem, { className: ".quiet", name: `Cancel ${job.id}` }),
@@ -93,6 +94,13 @@ export function jobsPage(signal, query) {
   const refresh = poll(signal, 2000, read, readProblem);
   listen(signal, (options) => stoker.watch(options), refresh);
   return [h("div.title", {}, h("h1", {}, "Jobs"), bulk), form, readProblem, problem, state, list, pager];
+}
+
+/** Counting every match would cost as much as reading them. */
+function position(page, shown, hasMore) {
+  const jobs = `${words.count(shown)} ${shown === 1 ? "job" : "jobs"}`;
+  if (page === 1 && !hasMore) return `${jobs} in all.`;
+  return `${jobs} on page ${page}${hasMore ? "" : ", the last"}.`;
 }
 
 function othersJob(job) {

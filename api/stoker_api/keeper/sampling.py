@@ -1,0 +1,25 @@
+"""Adds a sample to the queues' history."""
+
+import time
+
+from stoker_api.models.fleet_view import COUNT_DUTY
+from stoker_store.jobs.queries import Band
+from stoker_store.store import Store
+
+# Under the shortest step, so that each step gets a sample.
+SAMPLE_SECONDS = 8
+
+
+class Sampling:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._backlog: list[Band] = []
+        self._count_due = 0.0
+
+    async def run(self, any_queued: bool) -> None:
+        if not any_queued:
+            self._backlog = []
+        elif (began := time.monotonic()) > self._count_due:
+            self._backlog = await self._store.queries.backlog()
+            self._count_due = began + COUNT_DUTY * (time.monotonic() - began)
+        await self._store.history.sample(self._backlog)

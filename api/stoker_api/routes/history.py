@@ -1,0 +1,36 @@
+"""What the queues and the workers have done lately."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from stoker_api.auth.dependencies import Admin, KeyHolder
+from stoker_api.http.errors import documented
+from stoker_api.routes.dependencies import HistoryDep, WorkerEventsDep
+from stoker_schemas.base import Label
+from stoker_schemas.errors import Code, Failure
+from stoker_schemas.history import History, HistoryQuery, WorkerEventList
+from stoker_store.worker_events import EVENTS_KEPT
+
+router = APIRouter(prefix="/v1/history", tags=["fleet"], responses=documented())
+
+
+@router.get("")
+async def get_history(caller: KeyHolder, history: HistoryDep, query: Annotated[HistoryQuery, Query()]) -> History:
+    """The tenant's queue depth, waits, throughput, failures and cache hits, for up to a day."""
+    tenant = query.tenant or (None if query.all_tenants else caller.tenant)
+    if tenant != caller.tenant and not caller.admin:
+        place = "tenant" if tenant else "all_tenants"
+        raise Failure(Code.FORBIDDEN, f"{place}: Needs a key with role admin.", place)
+    return await history.read(reader=caller.tenant, minutes=query.minutes, tenant=tenant, model=query.model)
+
+
+@router.get("/workers")
+async def list_worker_events(
+    caller: Admin,
+    events: WorkerEventsDep,
+    model: Label | None = None,
+    limit: Annotated[int, Query(ge=1, le=EVENTS_KEPT)] = 100,
+) -> WorkerEventList:
+    """Workers starting, failing, being evicted and stopping, newest first."""
+    return WorkerEventList(data=await events.newest(limit, model))
