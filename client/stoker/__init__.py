@@ -10,6 +10,7 @@ from stoker_schemas.batches import Batch
 from stoker_schemas.events import Event
 from stoker_schemas.files import File
 from stoker_schemas.fleet import Model, Pool, Worker
+from stoker_schemas.history import History, WorkerEvent
 from stoker_schemas.jobs import Group, Job, Status
 from stoker_schemas.workflows import Workflow
 
@@ -27,6 +28,7 @@ __all__ = [
     "Event",
     "File",
     "Group",
+    "History",
     "Job",
     "Model",
     "Pool",
@@ -38,6 +40,7 @@ __all__ = [
     "Unreachable",
     "WaitTimeout",
     "Worker",
+    "WorkerEvent",
     "Workflow",
     "__version__",
     "item",

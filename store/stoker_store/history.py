@@ -16,8 +16,11 @@ from stoker_store.postgres.database import Database
 MINUTES_KEPT = {10: 60, 300: DAY_MINUTES}
 """By the seconds of a step."""
 
+ANY_UNCOUNTED = """(SELECT max(finish_number) FROM jobs WHERE finish_number IS NOT NULL)
+    > (SELECT counted_to FROM last_sample) IS TRUE"""
+
 # What a bulk cancel or an outage has left is counted over several samples.
-_JOBS_AT_ONCE = 100_000
+_JOBS_AT_ONCE = 20_000
 _LEVELS = ("queued", "running")
 _SUMS = ("seconds", "succeeded", "failed", "started", "wait_seconds", "prompt_tokens", "cached_tokens", "output_tokens")
 _MEASURES = (*_LEVELS, *_SUMS)
@@ -33,15 +36,12 @@ _ENDED = f"""(
         status, started_at - coalesce(released_at, created_at) AS wait, prompt_tokens, output_tokens, counted
     FROM jobs WHERE finish_number > (SELECT counted_to FROM previous) AND finish_number <= (TABLE counted_to)
 ) AS ended"""
-# Output tokens count as they are written: those of running jobs are added now, and taken back at the next sample.
+# Output tokens count as they are written: those of unfinished jobs are added now, and taken back at the next sample.
 _PARTS = [
     _measures("(VALUES ('', '')) AS nobody (tenant, model), previous", seconds="extract(epoch FROM now() - at)"),
     _measures("json_to_recordset(CAST(:queued AS json)) AS sent (tenant text, model text, jobs int)", queued="jobs"),
-    _measures("running", running="jobs", output_tokens="tokens"),
-    _measures(
-        "previous, jsonb_to_recordset(running) AS earlier (tenant text, model text, tokens bigint)",
-        output_tokens="-tokens",
-    ),
+    _measures("started", running="(status = 'running')::int", output_tokens="tokens"),
+    _measures("started_before", output_tokens="-tokens"),
     _measures(
         _ENDED,
         succeeded="(status = 'succeeded')::int",
@@ -63,14 +63,20 @@ _SAMPLE = text(f"""
         SELECT * FROM last_sample FOR UPDATE
     ), counted_to AS (
         SELECT least(greatest(counted_to, :horizon), counted_to + {_JOBS_AT_ONCE}) FROM previous
-    ), running AS (
-        SELECT tenant, model, count(*) AS jobs,
-            coalesce(sum((progress ->> 'done')::float8) FILTER (WHERE kind IN ('generation', 'beam')), 0)::bigint
+    ), started_before AS (
+        SELECT one.* FROM previous,
+            jsonb_to_recordset(started) AS one (id text COLLATE "C", tenant text, model text, tokens bigint)
+    ), started AS (
+        -- A job that goes back to the queue keeps its tokens, until its ending is counted.
+        SELECT id, tenant, model, status,
+            CASE WHEN kind IN ('generation', 'beam') THEN coalesce((progress ->> 'done')::float8, 0) ELSE 0 END::bigint
                 AS tokens
-        FROM jobs WHERE status = 'running' GROUP BY tenant, model
+        FROM jobs
+        WHERE id = ANY(ARRAY(SELECT id FROM jobs WHERE status = 'running' UNION SELECT id FROM started_before))
+            AND (finish_number <= (TABLE counted_to)) IS NOT TRUE
     ), noted AS (
         UPDATE last_sample SET at = now(), counted_to = (TABLE counted_to),
-            running = (SELECT coalesce(jsonb_agg(one), '[]') FROM running AS one)
+            started = (SELECT coalesce(jsonb_agg(one), '[]') FROM started AS one WHERE tokens > 0)
     ), sample AS (
         SELECT tenant, model, {", ".join(f"sum({name})" for name in _MEASURES)}
         FROM ({" UNION ALL ".join(_PARTS)}) AS parts GROUP BY tenant, model
@@ -96,7 +102,7 @@ _POINTS = text(f"""
     SELECT at, coalesce(queued, 0) AS queued, coalesce(running, 0) AS running,
         coalesce(succeeded, 0) / seconds AS succeeded_per_second,
         coalesce(failed, 0) / seconds AS failed_per_second,
-        -- A job that goes back to the queue takes its tokens with it.
+        -- A job that starts again from nothing takes its tokens back.
         greatest(output_tokens, 0) / seconds AS tokens_per_second,
         wait_seconds / nullif(started, 0) AS wait_seconds,
         cached_tokens / nullif(prompt_tokens, 0) AS cache_hit_rate
@@ -107,21 +113,20 @@ _TOTALS = text(f"""
     FROM history WHERE {_SINCE} AND {_CHOSEN} AND succeeded + failed > 0
     GROUP BY tenant, model ORDER BY tenant, model
 """)
-_LONG_SECONDS = 30
 
 
 class QueueHistory:
     def __init__(self, database: Database) -> None:
         self._fetch = database.fetch
 
-    async def sample(self, backlog: Sequence[Band]) -> None:
+    async def sample(self, backlog: Sequence[Band], any_ended: bool = True) -> None:
         """Record this backlog, the running jobs, and those that have ended since the last sample."""
         queued = [band._asdict() for band in backlog if not band.model.startswith(WAITING)]
-        [(horizon,)] = await self._fetch(select(func.finish_horizon()))
-        await self._fetch(_SAMPLE, queued=dumps(queued), horizon=horizon, timeout=_LONG_SECONDS)
+        horizon = (await self._fetch(select(func.finish_horizon())))[0][0] if any_ended else 0
+        await self._fetch(_SAMPLE, queued=dumps(queued), horizon=horizon)
 
     async def forget_old(self) -> None:
-        await self._fetch(_FORGET, timeout=_LONG_SECONDS)
+        await self._fetch(_FORGET)
 
     async def read(self, *, reader: str, minutes: int, tenant: str | None, model: str | None) -> History:
         """With no tenant or no model, all are added up."""

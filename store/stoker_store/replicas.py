@@ -13,6 +13,7 @@ from stoker_schemas.codec import dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.kinds import KINDS
 from stoker_store.fleet import DEAD_LOADER, QUEUED_MODELS
+from stoker_store.history import ANY_UNCOUNTED
 from stoker_store.jobs.rows import WAITING
 from stoker_store.jobs.waits import ANY_DUE
 from stoker_store.postgres.database import Database
@@ -56,6 +57,7 @@ _WORK = f"""
         EXISTS (SELECT FROM jobs WHERE status = 'running' AND lease_expires_at < now()) AS leases_lapsed,
         EXISTS (SELECT FROM workers WHERE {DEAD_LOADER} AND alive_until < now()) AS loaders_died,
         EXISTS (SELECT FROM workers WHERE alive_until < now() AND {UNRECORDED_LOSS}) AS workers_lost,
+        {ANY_UNCOUNTED} AS jobs_ended,
         EXISTS (SELECT FROM jobs WHERE status = 'queued' AND deadline_at <= now()) AS deadlines_passed,
         EXISTS (SELECT FROM jobs WHERE webhook_due_at <= now()) AS webhooks_due,
         EXISTS (SELECT FROM batches WHERE webhook_due_at <= now()) AS batch_webhooks_due,
@@ -98,6 +100,8 @@ class Work(NamedTuple):
     leases_lapsed: bool
     loaders_died: bool
     workers_lost: bool
+    jobs_ended: bool
+    """Since history last counted them."""
     deadlines_passed: bool
     webhooks_due: bool
     batch_webhooks_due: bool

@@ -16,8 +16,8 @@ _DETAIL_CHARACTERS = 1000
 
 Event = Literal["started", "loaded", "failed", "evicted", "slept", "woke", "drained", "stopped"]
 
-# Of a worker that has fallen silent. One that leaves says `draining`, and one that died loading is reported as failed.
-UNRECORDED_LOSS = f"""state <> 'draining' AND NOT ({DEAD_LOADER}) AND NOT EXISTS (
+# Of a worker that has fallen silent. One that leaves is `draining` with no job. One that died loading has `failed`.
+UNRECORDED_LOSS = f"""(state <> 'draining' OR running > 0) AND NOT ({DEAD_LOADER}) AND NOT EXISTS (
     SELECT FROM worker_events WHERE worker = workers.id AND event = 'lost' AND at >= workers.alive_until)"""
 _RECORD_LOSSES = text(f"""
     INSERT INTO worker_events (at, worker, model, event, detail)

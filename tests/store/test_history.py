@@ -55,6 +55,9 @@ async def test_a_long_jobs_tokens_count_as_they_are_written_and_only_once(store,
         sql(settings, RUN, done, job_id)
         await sample(store)
         assert stored(settings, "output_tokens") == [done, done]
+    sql(settings, "UPDATE jobs SET status = 'queued', lease_expires_at = NULL")
+    await sample(store)
+    assert stored(settings, "output_tokens") == [250, 250]
     end(settings, job_id, tokens=300)
     await asyncio.gather(*(sample(store) for _ in range(4)))
     assert (stored(settings, "output_tokens"), stored(settings, "succeeded")) == ([300, 300], [1, 1])

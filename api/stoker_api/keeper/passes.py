@@ -173,7 +173,7 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
         ),
         _Pass(
             name="history",
-            run=lambda work: sampling.run(bool(work.queued_models)),
+            run=sampling.run,
             interval=SAMPLE_SECONDS * min(1, settings.tick_seconds),
         ),
         _Pass(name="retention", run=lambda _: retention.run(), interval=12 * tick),

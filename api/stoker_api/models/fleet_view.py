@@ -90,6 +90,10 @@ class FleetView:
         """Its queued jobs by tenant and priority, as of the last count."""
         return [band for band in self._bands if band.model == model]
 
+    def tenants(self) -> set[str]:
+        """Those that have unfinished jobs."""
+        return {band.tenant for band in self._bands} | {load.tenant for load in self._loads}
+
     def may_start(self, tenant: str) -> int:
         """How many more of its jobs may run."""
         limit = self._settings.tenant(tenant).max_running or sys.maxsize
@@ -168,11 +172,13 @@ class FleetView:
         return sorted(name for name in names - self._settings.models.keys() if not name.startswith(WAITING))
 
     def _is_failing(self, model: str) -> bool:
-        """Nothing tries a model again while it has no jobs, so the cause of an old failure may be gone."""
+        """Nothing tries a model again while no worker of it is wanted, so the cause of an old failure may be gone."""
         row = self.models.get(model)
         if not (row and row.error and row.failed_at):
             return False
-        return self._queued[model] > 0 or datetime.now(UTC) - row.failed_at < _FAILURE_IS_CURRENT
+        config = self._settings.models.get(model)
+        is_wanted = self._queued[model] > 0 or bool(config and config.min_workers)
+        return is_wanted or datetime.now(UTC) - row.failed_at < _FAILURE_IS_CURRENT
 
     def _error(self, model: str) -> str | None:
         if self.state(model) == "removed":

@@ -56,10 +56,10 @@ async def reset_model(caller: Admin, control: ControlDep, catalogs: CatalogsDep,
 
 @router.get("/tenants")
 async def list_tenants(caller: Admin, keys: KeysDep, fleet_view: FleetViewDep, settings: SettingsDep) -> TenantList:
-    """Those that have a key or a setting, with their limits and their unfinished jobs."""
+    """Those that have a key, a setting or unfinished jobs, with their limits."""
     await keys.refresh()
     await fleet_view.refresh()
-    names = sorted(keys.tenants() | settings.tenants.keys())
+    names = sorted(keys.tenants() | settings.tenants.keys() | fleet_view.tenants())
     return TenantList(data=[_tenant(name, settings, fleet_view) for name in names])
 
 

@@ -29,7 +29,7 @@ def upgrade() -> None:
             only_row boolean PRIMARY KEY DEFAULT true,
             at timestamptz NOT NULL,
             counted_to bigint NOT NULL,
-            running jsonb NOT NULL
+            started jsonb NOT NULL
         );
         INSERT INTO last_sample SELECT true, now(), coalesce(max(finish_number), 0), '[]' FROM jobs
             WHERE finish_number IS NOT NULL;

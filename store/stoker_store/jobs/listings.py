@@ -16,6 +16,7 @@ from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
 from stoker_schemas.jobs import ENDED, Status
 from stoker_schemas.requests import JobFilter, JobQuery
+from stoker_store.jobs.deliveries import DELETED
 from stoker_store.jobs.rows import FIELDS, WAITING, JobRow
 from stoker_store.postgres.database import Database
 
@@ -115,7 +116,7 @@ def _every_tenants_statement(brief: bool) -> TextClause:
         WITH RECURSIVE found AS MATERIALIZED (
             SELECT ARRAY(
                 SELECT id FROM jobs WHERE id < :start AND id >= :floor AND {_MATCHES}
-                    AND (CAST(:group AS text) IS NULL OR group_name = :group)
+                    AND (CAST(:group AS text) IS NULL OR group_name = :group) AND NOT starts_with(tenant, '{DELETED}')
                 ORDER BY id DESC LIMIT :limit + 1
             ) AS keys
         ) {_page_of_found("id", brief)}

@@ -250,9 +250,9 @@ last_sample = Table(
     metadata,
     Column("only_row", Boolean, primary_key=True, server_default="true"),
     _required("at", _Time),
-    # History holds the jobs with a `finish_number` up to this, and the tokens that these running jobs had written.
+    # History holds the jobs with a `finish_number` up to this, and the tokens that these unfinished jobs had written.
     _required("counted_to", BigInteger),
-    _required("running", JSONB),
+    _required("started", JSONB),
 )
 
 config_changes = Table(

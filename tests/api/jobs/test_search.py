@@ -100,3 +100,11 @@ def test_a_long_search_says_how_far_it_looked_and_goes_on(deploy):
     found = list(cluster.client.jobs(tenant="small", q="{}"))
     assert [(job.tenant, job.input) for job in found] == [("small", {"prompt": "{}"})] * 58
     assert len({job.id for job in cluster.client.jobs(tenant="other", q="{}")}) == (MOST_JOBS * 3 // 2 - 60) // 10
+
+
+def test_a_deleted_job_that_waits_for_its_webhook_is_in_no_admins_list(cluster, tenant):
+    job = tenant("leaver").run("generation", script(), group="left")
+    cluster.sql("UPDATE jobs SET webhook_due_at = now() + interval '1 day' WHERE id = %s", job.id)
+    tenant("leaver").delete(job)
+    assert cluster.sql("SELECT FROM jobs WHERE id = %s", job.id)
+    assert list(cluster.client.jobs(all_tenants=True, group="left")) == []

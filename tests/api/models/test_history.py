@@ -35,7 +35,9 @@ def test_watching_the_fleet_spends_none_of_a_tenants_requests(keyed):
 async def test_a_tenant_is_told_that_a_pool_fails_and_since_when_but_not_why_nor_for_ever(store, settings):
     key = bearer(await store.keys.create("lab", Role.TENANT))
     await store.fleet.model_failed("scripted", "source", "No file /srv/models/secret.")
-    async with replica(settings, admin_key="the-first-admin-key") as http:
+    async with replica(
+        settings, models={"scripted": scripted_model(min_workers=0)}, admin_key="the-first-admin-key"
+    ) as http:
 
         async def pool(headers):
             return (await http.get("/v1/pools", headers=headers)).json()["data"][0]
