@@ -60,12 +60,13 @@ class _Field:
         return _Field(found, self._parts)
 
     def read(self, name: str, texts: list[str]) -> Any:
-        is_one = len(texts) == 1 and (self._types - {"array", "null"} or isinstance(_parsed(texts[0]), list | None))
+        other_types = self._types - {"array", "null"}
+        is_one = len(texts) == 1 and (other_types or isinstance(json_or_text(texts[0]), list | None))
         if "array" in self._types and not is_one:
             return [self.inner(index).read(name, [text]) for index, text in enumerate(texts)]
         if len(texts) > 1:
             raise typer.BadParameter(f"{name} takes one value, and has {len(texts)}.")
-        value = _parsed(texts[0])
+        value = json_or_text(texts[0])
         # Where text is allowed, it stays text unless it is JSON of another allowed type. So "007" and "null" do.
         if isinstance(value, str) or (
             "string" in self._types and not self._types & _JSON_TYPES.get(type(value), set())
@@ -99,11 +100,11 @@ def _fits_tags(form: Json, value: Json) -> bool:
 
 
 def _guessed(name: str, texts: list[str]) -> Any:
-    values = [_file(name, text) if text.startswith("@") else _parsed(text) for text in texts]
+    values = [_file(name, text) if text.startswith("@") else json_or_text(text) for text in texts]
     return values if len(values) > 1 else values[0]
 
 
-def _parsed(text: str) -> Any:
+def json_or_text(text: str) -> Any:
     try:
         return json.loads(text, parse_constant=str)
     except ValueError:

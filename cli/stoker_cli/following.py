@@ -12,7 +12,8 @@ from stoker_cli.views import VIEWS
 from stoker_cli.views.base import View
 from stoker_schemas.codec import Json
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 # Once a job is stored, it is worth waiting out a restart of the API.
 PATIENCE_SECONDS = 60
 _REASONS = {
@@ -43,7 +44,7 @@ def deliver(client: Stoker, job: Job, detach: bool, as_json: bool, view: View | 
         failure_status = 1
     except KeyboardInterrupt:
         job = client.cancel(job)
-        failure_status = _INTERRUPTED
+        failure_status = INTERRUPTED
     if as_json:
         write_json(job)
     report(job, failure_status)

@@ -1,7 +1,6 @@
 """Flags that several commands share."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ import typer
 from stoker import Job, Stoker
 from stoker.uploads import replacing
 from stoker_cli.app import Flags
+from stoker_cli.fields import json_or_text
 from stoker_cli.following import deliver
 from stoker_cli.stack.folder import DataFolder
 from stoker_cli.views.base import View
@@ -100,12 +100,16 @@ class KindSubmission(Submission):
         return job_input(self.settings, **flags)
 
 
+def check_folder(folder: Path) -> None:
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise typer.BadParameter(f"{folder} is not a folder that you can write to.", param_hint="--output")
+
+
 def writable(output: Path, source: Path) -> Path:
     """Checked before the work starts, so that no result is left with nowhere to go."""
     if output == DASH:
         return output
-    if not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
-        raise typer.BadParameter(f"{output.parent} is not a folder that you can write to.", param_hint="--output")
+    check_folder(output.parent)
     if output.exists() and source.exists() and output.samefile(source):
         raise typer.BadParameter("That is the input itself.", param_hint="--output")
     return output
@@ -129,8 +133,5 @@ def job_input(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
         name, equals, value = setting.partition("=")
         if not equals:
             raise typer.BadParameter(f"Expected NAME=VALUE (got {setting!r}).", param_hint="--set")
-        try:
-            input[name] = json.loads(value, parse_constant=str)
-        except ValueError:
-            input[name] = value
+        input[name] = json_or_text(value)
     return input

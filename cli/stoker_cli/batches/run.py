@@ -12,6 +12,7 @@ from typing import NamedTuple
 import typer
 
 from stoker import Batch, Stoker
+from stoker_cli.following import INTERRUPTED
 from stoker_cli.terminal import notes
 from stoker_cli.views.bar import Bar
 from stoker_schemas.batches import MAX_LINES
@@ -82,7 +83,7 @@ def await_all(client: Stoker, batches: list[Batch]) -> list[Batch]:
         notes.print(
             "The batch goes on. To collect it, run `stoker batch` on the file with no --again. --cancel stops it."
         )
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None
     return batches
 
 

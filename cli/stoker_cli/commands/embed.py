@@ -15,6 +15,7 @@ Lines = Annotated[
     Path | None,
     typer.Option(exists=True, dir_okay=False, allow_dash=True, help="A file with a text on each line, or - for stdin."),
 ]
+Truncate = Annotated[bool, typer.Option("--truncate", help="Cut texts that are too long for the model.")]
 
 
 @app.command(rich_help_panel="Submit")
@@ -22,7 +23,7 @@ def embed(
     texts: Annotated[list[str] | None, typer.Argument(help="The texts.", show_default=False)] = None,
     lines: Lines = None,
     normalize: Annotated[bool, typer.Option(help="Scale each embedding to length 1.")] = True,
-    truncate: Annotated[bool, typer.Option("--truncate", help="Cut texts that are too long for the model.")] = False,
+    truncate: Truncate = False,
     *,
     flags: options.KindSubmission,
 ) -> None:

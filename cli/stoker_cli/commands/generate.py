@@ -76,9 +76,7 @@ def watermark(
             f"This command needs {error.name}. Install it, or run the command where a worker can run."
         ) from None
     client = connection.client
-    tokens = client.tokenize(
-        prompt=read_text(Path("-")) if text == "-" else text, model=model, add_special_tokens=False
-    )
+    tokens = client.tokenize(prompt=_text_or_stdin(text), model=model, add_special_tokens=False)
     limits = next(known.limits for known in client.models() if known.id == tokens.model)
     if not (limits and limits.vocab_size):
         raise typer.BadParameter(f"{tokens.model} writes no text.", param_hint="--model")
@@ -96,7 +94,7 @@ def prompt_input(
         raise typer.BadParameter(
             f"{'--system' if system else '--image'} needs the chat template, which --raw turns off."
         )
-    text = read_text(Path("-")) if prompt == "-" else prompt
+    text = _text_or_stdin(prompt)
     if system or images:
         pictures = [{"type": "image", "file_id": flags.client.upload(path).id} for path in images or []]
         turn = {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
@@ -111,9 +109,13 @@ def _takes_chat(client: Stoker, name: str | None) -> bool:
     return True
 
 
+def _text_or_stdin(argument: str) -> str:
+    return read_text(options.DASH) if argument == "-" else argument
+
+
 def read_text(file: Path) -> str:
     """Or stdin, for `-`."""
-    from_stdin = file == Path("-")
+    from_stdin = file == options.DASH
     raw = sys.stdin.buffer.read() if from_stdin else file.read_bytes()
     try:
         return decode_saved(raw)

@@ -1,6 +1,5 @@
 """`stoker image`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -61,7 +60,7 @@ def image(
         strength=strength,
     )
     target = output or (None if flags.detach or flags.as_json else Path())
-    if target == Path("-"):
+    if target == options.DASH:
         if flags.as_json or sys.stdout.isatty() or input.get("num_images_per_prompt", 1) != 1:
             raise typer.BadParameter(
                 "- takes one image, a pipe or file as stdout, and no --json.", param_hint="--output"
@@ -82,9 +81,7 @@ def image(
 
 def _format_of(target: Path) -> str | None:
     """Also finds out now, and not after the drawing, that nothing can be saved there."""
-    folder = target if target.is_dir() else target.parent
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise typer.BadParameter(f"{folder} is not a folder that you can write to.", param_hint="--output")
+    options.check_folder(target if target.is_dir() else target.parent)
     if not target.is_dir() and target.suffix.lower() not in _FORMATS:
         reason = f"{target} is not a folder, and does not end in one of {', '.join(_FORMATS)}."
         raise typer.BadParameter(reason, param_hint="--output")
@@ -96,7 +93,7 @@ def _save(client: Stoker, job: Job, target: Path, quietly: bool) -> None:
     if target.is_dir():
         target /= f"{job.id}.{job.input.get('format', 'png').replace('jpeg', 'jpg')}"
     for number, picture in enumerate(getattr(job.result, "images", ()), 1):
-        if target == Path("-"):
+        if target == options.DASH:
             sys.stdout.buffer.write(client.download(picture.file_id))
             continue
         path = target.with_stem(f"{target.stem}-{number}") if several else target

@@ -6,7 +6,7 @@ import typer
 
 from stoker_cli import options
 from stoker_cli.app import App
-from stoker_cli.commands.embed import Lines, texts_from
+from stoker_cli.commands.embed import Lines, Truncate, texts_from
 
 app = App()
 
@@ -17,7 +17,7 @@ def rerank(
     documents: Annotated[list[str] | None, typer.Argument(help="The texts to rank.", show_default=False)] = None,
     lines: Lines = None,
     top_n: Annotated[int | None, typer.Option("--top-n", "-n", help="Print only this many.")] = None,
-    truncate: Annotated[bool, typer.Option("--truncate", help="Cut texts that are too long for the model.")] = False,
+    truncate: Truncate = False,
     *,
     flags: options.KindSubmission,
 ) -> None:

@@ -59,9 +59,7 @@ def _input_schema(client: Stoker, name: str) -> Json | None:
 
 def _check_writable(folder: Path) -> None:
     """Now, and not after the work. The folder itself is made when there is a file for it."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise typer.BadParameter(f"{nearest} is not a folder that you can write to.", param_hint="--output")
+    options.check_folder(next(path for path in (folder, *folder.absolute().parents) if path.exists()))
 
 
 def _save_files(client: Stoker, job: Job, folder: Path) -> Json:

@@ -10,7 +10,7 @@ from stoker import Job, Status
 from stoker.uploads import replacing
 from stoker_cli import options
 from stoker_cli.app import App
-from stoker_cli.following import PATIENCE_SECONDS, follow
+from stoker_cli.following import INTERRUPTED, PATIENCE_SECONDS, follow
 from stoker_cli.recordings import Recording, find_recordings, transcript_paths
 from stoker_cli.terminal import notes, plain, write, write_json
 from stoker_cli.views.whisper import RecordingBar, WhisperView
@@ -114,7 +114,7 @@ def _transcribe_all(
         stopped = [client.cancel(job) for job in reversed(jobs)]
         for job, target in zip(reversed(stopped), targets, strict=False):
             _save(job, format, target)
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None
     if failed:
         notes.print(f"{failed} of {len(jobs)} failed.", style="red")
         raise typer.Exit(1)

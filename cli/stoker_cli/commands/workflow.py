@@ -12,7 +12,7 @@ from stoker.steps import as_json as options_as_json
 from stoker_cli import options
 from stoker_cli.app import App
 from stoker_cli.commands.generate import read_text
-from stoker_cli.following import PATIENCE_SECONDS
+from stoker_cli.following import INTERRUPTED, PATIENCE_SECONDS
 from stoker_cli.terminal import notes, write_json
 from stoker_cli.views.workflow import WorkflowView
 
@@ -75,7 +75,7 @@ def _follow(client: Stoker, flow: Workflow, quiet: bool) -> Workflow:
                 view.update(flow := event.data)
     except KeyboardInterrupt:
         notes.print(f"It goes on. `stoker workflow {flow.id}` follows it again, and --cancel stops it.")
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None
     if not quiet:
         view.finish(flow)
     return flow
