@@ -5,11 +5,14 @@ import contextlib
 import logging
 import multiprocessing.util
 import os
+import resource
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import psutil
 
 from stoker_workers.forking.client import CannotFork, Child, ForkServer
 
@@ -61,6 +64,13 @@ async def start_piped(module: str) -> Piped:
         forked = await asyncio.to_thread(_fork, arguments, {0: pipe, 1: pipe})
         process = forked or subprocess.Popen([sys.executable, *arguments], stdin=pipe, stdout=pipe)
     return Piped(process, *await asyncio.open_connection(sock=ours))
+
+
+def limit_memory(more_bytes: int) -> None:
+    """A piped program calls this on itself, once it has made its imports."""
+    if sys.platform == "linux":
+        most = psutil.Process().memory_info().vms + more_bytes
+        resource.setrlimit(resource.RLIMIT_AS, (most, most))
 
 
 def _spawn(program: bytes, command: Sequence[str], descriptors: Sequence[int]) -> int:

@@ -6,13 +6,15 @@ from stoker_schemas.base import Request
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Failure, refused_option, validated
 from stoker_schemas.generation import GenerationInput
+from stoker_workers.engine.drafts import DRAFT_OPTIONS
+from stoker_workers.text.model import temperature_of
 
 UNSUPPORTED = dict.fromkeys(
     (
         *("min_new_tokens", "min_length", "eos_token_id", "forced_bos_token_id", "forced_eos_token_id"),
         *("no_repeat_ngram_size", "bad_words", "bad_words_ids", "begin_suppress_tokens"),
         *("tfs_z", "penalize_newline", "watermark", "tools", "heal", "guidance_scale", "pruning_ratio"),
-        *("num_assistant_tokens", "assistant_confidence_threshold", "max_ngram_size"),
+        *DRAFT_OPTIONS,
     ),
     "This model is a GGUF file, and Stoker has no way to do that on llama.cpp's server.",
 ) | dict.fromkeys(
@@ -60,7 +62,7 @@ def options_of(job_input: GenerationInput, context: int, has_plugins: bool) -> J
     own = _own_samplers(job_input, has_plugins)
     if job_input.sampled:
         options |= _NO_CUTS | {"samplers": _SAMPLERS}
-        options |= {"temperature": max(job_input.temperature or 1.0, 0.01), "min_keep": job_input.min_tokens_to_keep}
+        options |= {"temperature": temperature_of(job_input), "min_keep": job_input.min_tokens_to_keep}
         options |= {name: getattr(job_input, name) for name in _SAME_NAME if job_input.uses(name)}
     if job_input.sampled and job_input.mirostat:
         for name in filter(job_input.uses, ("repetition_penalty", "frequency_penalty", "presence_penalty", "extra")):

@@ -7,10 +7,11 @@ from pydantic import Field
 from stoker_schemas.base import Closed
 from stoker_schemas.config_loader import engine_settings
 from stoker_schemas.image import MAX_STEPS, MIN_SIDE, Side
+from stoker_workers.engine.devices import DeviceSetting
 
 
 class ImageSettings(Closed):
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: DeviceSetting = "auto"
     """`auto` takes the GPU if there is one."""
     dtype: Literal["auto", "float32", "float16", "bfloat16"] = "auto"
     """`auto` is float32 on a CPU. On a GPU it is float16 for SD and SDXL, and bfloat16 for SD3 and Flux."""

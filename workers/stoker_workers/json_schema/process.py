@@ -3,16 +3,13 @@
 import asyncio
 import functools
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 from stoker_schemas.codec import Json
-from stoker_workers.forking.children import Piped, start_piped
+from stoker_workers.forking.children import Piped, limit_memory, start_piped
 
 _START_SECONDS = 120
 _MEMORY_BYTES = 2**30
@@ -98,8 +95,7 @@ def _serve() -> None:
         "grammar": forms.schema_grammar,
         "miss": miss,
     }
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + _MEMORY_BYTES,) * 2)
+    limit_memory(_MEMORY_BYTES)
     say = functools.partial(print, flush=True)
     input()
     say()

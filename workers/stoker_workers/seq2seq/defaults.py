@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 from stoker_schemas.codec import Json
 from stoker_schemas.text import TextInput
+from stoker_workers.text.vocabulary import as_ids
 
 Input = TypeVar("Input", bound=TextInput)
 
@@ -38,7 +39,3 @@ def new_token_range(job_input: TextInput, checkpoint: Any, start: int, context: 
     if job_input.min_new_tokens is None and job_input.min_length is None:
         least = min(most, checkpoint.min_new_tokens or max(0, (checkpoint.min_length or 0) - start))
     return least, most
-
-
-def as_ids(value: int | list[int] | None) -> list[int]:
-    return value if isinstance(value, list) else [] if value is None else [value]

@@ -16,7 +16,7 @@ from stoker_workers.runner import Work
 from stoker_workers.seq2seq.batch import Start
 from stoker_workers.seq2seq.scheduler import Request, Scheduler
 from stoker_workers.text.job import Scores, Step
-from stoker_workers.text.model import Prompt
+from stoker_workers.text.model import Prompt, temperature_of
 from stoker_workers.text.rules.chunks import HostChunk
 from stoker_workers.text.rules.order import apply_rules
 from stoker_workers.text.rules.rows import Row, Rules, Tokens
@@ -34,7 +34,7 @@ def rules_for(job_input: GenerationInput) -> Json:
     names = (field.name for field in fields(Rules) if field.name not in _NOT_AS_GIVEN)
     rules = {name: getattr(job_input, name) for name in names if job_input.uses(name)}
     if job_input.sampled:
-        rules["temperature"] = max(job_input.temperature or 1.0, 0.01)
+        rules["temperature"] = temperature_of(job_input)
     else:
         rules.pop("mirostat", None)
     return rules | {"extra": dumps(job_input.extra)}

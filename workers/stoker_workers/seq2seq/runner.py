@@ -23,7 +23,7 @@ from stoker_workers.text.detokenizer import ending_tokens
 from stoker_workers.text.job import GenerationJob
 from stoker_workers.text.model import Prompt
 from stoker_workers.text.plugins import NO_PLUGINS, Plugins
-from stoker_workers.text.vocabulary import check_known
+from stoker_workers.text.vocabulary import as_ids, check_known
 
 _NOT_HERE = "This is an encoder-decoder model, and Stoker does that only for models that run on vLLM."
 _UNSUPPORTED = ("structured", "tools", "prompt_logprobs", "guidance_scale", "pruning_ratio", *DRAFT_OPTIONS)
@@ -80,7 +80,7 @@ class Seq2SeqRunner(Runner):
         self.setup.say("loading the weights")
         model = loading.load_model(folder, settings, self.setup.memory_gib)
         self._checkpoint, self._context = model.generation_config, loading.context_of(model, settings)
-        self._vocabulary = Seq2SeqVocabulary(folder, defaults.as_ids(self._checkpoint.eos_token_id))
+        self._vocabulary = Seq2SeqVocabulary(folder, as_ids(self._checkpoint.eos_token_id))
         self._vocab_size: int = model.get_output_embeddings().out_features
         self._source_vocab_size: int = model.get_input_embeddings().num_embeddings
         self._limits = ModelLimits(
@@ -104,10 +104,10 @@ class Seq2SeqRunner(Runner):
         source, checkpoint = await self._vocabulary.source_ids(job_input, work), self._checkpoint
         check_known(source, self._source_vocab_size, job_input.source)
         job_input.check_length(len(source), self._limits)
-        ids = defaults.as_ids(checkpoint.decoder_start_token_id) or [checkpoint.bos_token_id]
+        ids = as_ids(checkpoint.decoder_start_token_id) or [checkpoint.bos_token_id]
         if job_input.decoder_prompt:
             text = await self._vocabulary.token_ids(job_input.decoder_prompt, False, work)
-            ids = [*ids, *defaults.as_ids(job_input.forced_bos_token_id), *text]
+            ids = [*ids, *as_ids(job_input.forced_bos_token_id), *text]
             # It has its place before the text, and so needs no rule.
             job_input.forced_bos_token_id = None
             check_known(ids, self._vocab_size, "decoder_prompt")

@@ -7,7 +7,7 @@ from stoker_schemas.generation import GenerationInput
 from stoker_workers.engine.drafts import DRAFT_OPTIONS, DRAFTS_ARG
 from stoker_workers.engine.sampling import exact_params
 from stoker_workers.text.detokenizer import ending_tokens
-from stoker_workers.text.model import Prompt, TextModel
+from stoker_workers.text.model import Prompt, TextModel, temperature_of
 from stoker_workers.text.rules.rows import EXTRA_ARG
 
 _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
@@ -66,7 +66,7 @@ class Decoding:
             "logit_bias": {int(token): bias / job_input.guidance_scale for token, bias in biases} or None,
         }
         if job_input.sampled:
-            draw = {"temperature": max(job_input.temperature or 1.0, 0.01), **used(*_CUTS)}
+            draw = {"temperature": temperature_of(job_input), **used(*_CUTS)}
             if job_input.top_k:
                 draw["top_k"] = min(job_input.top_k, model.limits.vocab_size or 0)
             # vLLM applies min_p before top_p, and transformers after it.

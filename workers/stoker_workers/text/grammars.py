@@ -4,17 +4,14 @@ import asyncio
 import hashlib
 import json
 import re
-import resource
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.errors import Code, Failure, refused_option
-from stoker_workers.forking.children import Piped, start_piped
+from stoker_workers.forking.children import Piped, limit_memory, start_piped
 from stoker_workers.json_schema.compiled import Compiled, Recent, in_most_detail
 from stoker_workers.json_schema.forms import Detail, has_schema
 from stoker_workers.json_schema.process import SchemaProcess
@@ -114,8 +111,7 @@ def _serve() -> None:
     # With a cache, as in the engine: some grammars fail only then.
     compiler = xgrammar.GrammarCompiler(info, cache_limit_bytes=_CACHE_BYTES)
     allowed = xgrammar.allocate_token_bitmask(1, info.vocab_size)
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + _MEMORY_BYTES,) * 2)
+    limit_memory(_MEMORY_BYTES)
     print('""', flush=True)
     for line in sys.stdin:
         try:

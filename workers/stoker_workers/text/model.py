@@ -105,6 +105,11 @@ class TextModel:
         return ids
 
 
+def temperature_of(job_input: GenerationInput) -> float:
+    """Of a sampled job, on any engine."""
+    return max(job_input.temperature or 1.0, 0.01)
+
+
 def adapter_checkpoint(adapter: Adapter | None, work: Work) -> Json:
     """What the job's checkpoints must hold. If an earlier attempt had other weights, the job starts over."""
     revision = adapter.revision if adapter else None

@@ -116,7 +116,7 @@ class Vocabulary(BaseVocabulary):
         template = self._template(chat_template or setting(folder, "chat_template", "chat_template.json"))
         eos = setting(folder, "eos_token_id", "generation_config.json", "config.json")
         eos = self.tokenizer.eos_token_id if eos is None else eos
-        super().__init__(backend, template, eos if isinstance(eos, list) else [] if eos is None else [eos])
+        super().__init__(backend, template, as_ids(eos))
         self.eos += [token for token in self._ends_of_turn() if token not in self.eos]
 
     def _ends_of_turn(self) -> list[int]:
@@ -140,6 +140,13 @@ def checked_template(
     except TemplateSyntaxError as error:
         raise ConfigError(f"The chat template has an error on line {error.lineno}: {error}") from None
     return ChatTemplate(source=source, with_tools=with_tools, special_tokens=special_tokens)
+
+
+def as_ids(value: int | list[int] | None) -> list[int]:
+    """A checkpoint's configs may name one token, several or none."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def special_tokens_around(plain: list[int], with_special: list[int]) -> tuple[list[int], list[int]]:
