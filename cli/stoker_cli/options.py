@@ -77,12 +77,17 @@ class Submission(Connection):
     as_json: AsJson = False
 
     def submit(self, kind: str, input: dict[str, Any], model: str | None) -> Job:
-        options: Any = {"priority": self.priority, "group": self.group, "deadline_seconds": self.deadline}
-        options |= {"start_at": self.start_at, "after": self.after, "retention_seconds": self.retention}
+        options = {
+            "priority": self.priority,
+            "group": self.group,
+            "deadline_seconds": self.deadline,
+            "start_at": self.start_at,
+            "after": self.after,
+            "retention_seconds": self.retention,
+        }
         # A server of an earlier release refuses even a null for an option that it lacks.
-        return self.client.submit(
-            kind, input, model=model, **{name: one for name, one in options.items() if one is not None}
-        )
+        chosen: Any = {name: value for name, value in options.items() if value is not None}
+        return self.client.submit(kind, input, model=model, **chosen)
 
     def deliver(self, job: Job, view: View | None = None) -> Job:
         """Follow the job, or print its id. Exits unless the job succeeds."""

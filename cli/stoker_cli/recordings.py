@@ -41,12 +41,12 @@ class Recording(NamedTuple):
             path = self.source
             if not self.is_local:
                 # An upload may have to be sent twice, and a recording need not fit in memory.
-                shutil.copyfileobj(sys.stdin.buffer, copy := stack.enter_context(tempfile.NamedTemporaryFile()))
+                copy = stack.enter_context(tempfile.NamedTemporaryFile())
+                shutil.copyfileobj(sys.stdin.buffer, copy)
                 copy.flush()
                 path = copy.name
-            return client.upload(
-                path, self.name.name, lambda sent, size: bar.show(sent, size, f"{sent / 1e6:.0f} MB")
-            ).id
+            file = client.upload(path, self.name.name, lambda sent, size: bar.show(sent, size, f"{sent / 1e6:.0f} MB"))
+            return file.id
 
 
 def find_recordings(arguments: list[str]) -> list[Recording]:
@@ -90,8 +90,7 @@ def _in_folder(folder: Path) -> list[Recording]:
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     # Hidden files include the ._ copies that macOS leaves.
     shown = [name for name in names if not any(part.startswith(".") for part in name.parts)]
-    if not (
-        recordings := [Recording(str(folder / name), name) for name in shown if name.suffix[1:].lower() in _ENDINGS]
-    ):
+    recordings = [Recording(str(folder / name), name) for name in shown if name.suffix[1:].lower() in _ENDINGS]
+    if not recordings:
         raise typer.BadParameter(f"{folder} has no audio or video files.")
     return recordings

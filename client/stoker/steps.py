@@ -49,8 +49,8 @@ class Steps(dict[str, Json]):
     ) -> Step:
         if name in self:
             raise StokerError(f"There is already a step {name!r}.")
-        given = input.model_dump(exclude_unset=True) if isinstance(input, JobInput) else input
-        self[name] = {"kind": kind, "input": given, "for_each": for_each, **as_json(dict(options))}
+        values = input.model_dump(exclude_unset=True) if isinstance(input, JobInput) else input
+        self[name] = {"kind": kind, "input": values, "for_each": for_each, **as_json(dict(options))}
         return Step(name)
 
 

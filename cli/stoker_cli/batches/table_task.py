@@ -12,6 +12,7 @@ from stoker_schemas.codec import Json
 from stoker_schemas.errors import Failure
 from stoker_schemas.requests import job_request
 
+_DID_NOT_RUN = "It did not run."
 _PYTHON_TYPES: dict[str, Any] = {"integer": int, "number": int | float, "boolean": bool}
 
 
@@ -48,28 +49,32 @@ class TableTask:
 
     def answers(self, records: Iterator[Json]) -> Iterator[Row]:
         """The new columns of each row, without end. `records` are in order, and may lack rows that never ran."""
-        line, blank = 1, [None] * (len(self.added) - 1)
+        line = 1
         for record in records:
             while line < record["line"]:
-                yield dict(zip(self.added, [*blank, "It did not run."], strict=True))
+                yield self._failed(_DID_NOT_RUN)
                 line += 1
             if line == record["line"]:
-                cells = (
-                    [*blank, reason_of(record["error"])] if record["error"] else self._cells(record["response"]["body"])
-                )
-                yield dict(zip(self.added, cells, strict=True))
+                if record["error"]:
+                    yield self._failed(reason_of(record["error"]))
+                else:
+                    yield dict(zip(self.added, self._cells(record["response"]["body"]), strict=True))
                 line += 1
         while True:
-            yield dict(zip(self.added, [*blank, "It did not run."], strict=True))
+            yield self._failed(_DID_NOT_RUN)
+
+    def _failed(self, reason: str) -> Row:
+        blank = [None] * (len(self.added) - 1)
+        return dict(zip(self.added, [*blank, reason], strict=True))
 
     def _body(self, row: Row) -> Json:
-        given: Json
+        input: Json
         if self._embed is not None:
-            kind, given = "embed", {"texts": [text_of(row.get(self._embed))]}
+            kind, input = "embed", {"texts": [text_of(row.get(self._embed))]}
         else:
             turns: list[Any] = [{"role": "system", "content": self._system}] if self._system else []
-            kind, given = "generation", {"messages": [*turns, {"role": "user", "content": self._template.fill(row)}]}
-        return {"kind": kind, "model": self._model, "input": given | self._options}
+            kind, input = "generation", {"messages": [*turns, {"role": "user", "content": self._template.fill(row)}]}
+        return {"kind": kind, "model": self._model, "input": input | self._options}
 
     def _cells(self, job: Json) -> list[Any]:
         if self._embed is not None:

@@ -44,9 +44,13 @@ def open_table(file: Path, wanted: list[str]) -> Table:
     suffix = file.suffix.lower()
     if suffix in _SPREADSHEETS:
         raise problem(f"{file} is a workbook. Save its sheet as CSV UTF-8.")
-    table: Table = (
-        ParquetTable(file) if suffix in PARQUET else JsonlTable(file) if suffix in JSONL else CsvTable(file, wanted)
-    )
+    table: Table
+    if suffix in PARQUET:
+        table = ParquetTable(file)
+    elif suffix in JSONL:
+        table = JsonlTable(file)
+    else:
+        table = CsvTable(file, wanted)
     for name in wanted:
         if name not in table.columns:
             known = f"Its columns are {', '.join(map(quoted, table.columns))}." if table.columns else "It is empty."

@@ -60,9 +60,9 @@ class TableFlags(Flags):
         if self.embed is not None and (self.prompt is not None or self.system):
             raise typer.BadParameter("Cannot be combined with --prompt or --system.", param_hint="--embed")
         structured = structure(self.json_schema, None, None)
-        given = options.job_input(self.settings, max_new_tokens=self.max_new_tokens, structured=structured)
+        row_options = options.job_input(self.settings, max_new_tokens=self.max_new_tokens, structured=structured)
         return TableTask(
-            file, prompt=self.prompt, embed=self.embed, system=self.system, model=self.model, options=given
+            file, prompt=self.prompt, embed=self.embed, system=self.system, model=self.model, options=row_options
         )
 
 
@@ -184,8 +184,10 @@ class _Tally:
             f"{self._completed:,} done and {self._failed:,} failed.",
             usage_in_words(one.usage for one in batches),
         ]
-        sentences += [] if output == options.DASH else [f"The results are in {output}."]
-        sentences += ["--retry runs the failed ones again."] if self._failed else []
+        if output != options.DASH:
+            sentences.append(f"The results are in {output}.")
+        if self._failed:
+            sentences.append("--retry runs the failed ones again.")
         notes.print(" ".join(filter(None, sentences)))
         if self._failed or unreadable:
             raise typer.Exit(1)

@@ -59,15 +59,15 @@ def add(
 ) -> None:
     """Add a model, or replace its settings, and follow its download and first load."""
     client = connection.client
-    given = {"source": source} | ({"task": task} if task else {}) | ({"aliases": alias} if alias else {})
-    table = _with_absolute_paths(given | typed_settings(settings or [], ModelConfig.model_json_schema()))
+    from_flags = {"source": source} | ({"task": task} if task else {}) | ({"aliases": alias} if alias else {})
+    config = _with_absolute_paths(from_flags | typed_settings(settings or [], ModelConfig.model_json_schema()))
     is_new = name not in (model.id for model in client.models())
     if detach or not is_new:
-        client.put_model(name, **table)
+        client.put_model(name, **config)
         return _follow(client, name, detach)
     # Aliases move last, so that a model that does not load takes no jobs from one that does.
-    aliases = table.pop("aliases", None)
-    client.put_model(name, **table)
+    aliases = config.pop("aliases", None)
+    client.put_model(name, **config)
     try:
         _follow(client, name, detach=False)
     except _CannotLoad as error:

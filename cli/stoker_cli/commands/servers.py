@@ -54,6 +54,7 @@ def worker(
     worker_id: Annotated[str | None, typer.Option(hidden=True, help="From `stoker up`, like the next two.")] = None,
     may_sleep: Annotated[bool, typer.Option("--may-sleep", hidden=True)] = False,
     download_only: Annotated[bool, typer.Option("--download-only", hidden=True)] = False,
+    # An earlier release's `stoker up` passes this in place of --budget-gib.
     gpu_share: Annotated[float | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run one worker. SIGTERM drains it, and a second one hands its jobs over at once."""

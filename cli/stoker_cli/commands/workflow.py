@@ -33,11 +33,16 @@ def workflow(
     connection: options.Connection,
 ) -> None:
     """Run a workflow, and show its steps live. Ctrl-C leaves it running."""
-    client, is_id = connection.client, file.startswith("workflow_") and not Path(file).exists()
+    client = connection.client
+    is_id = file.startswith("workflow_") and not Path(file).exists()
     if (cancel or retry) and not is_id:
         raise typer.BadParameter("--cancel and --retry take a workflow's id.")
-    if is_id:
-        flow = (client.cancel_workflow if cancel else client.retry_workflow if retry else client.workflow)(file)
+    if cancel:
+        flow = client.cancel_workflow(file)
+    elif retry:
+        flow = client.retry_workflow(file)
+    elif is_id:
+        flow = client.workflow(file)
     else:
         body = _read(Path(file)) | (options_as_json({"start_at": start_at}) if start_at else {})
         flow = client.submit_workflow(body.pop("steps"), **body)

@@ -74,9 +74,8 @@ def _fit(
     bounded = available[0].is_gpu or settings.memory_gib
     who = "At max_workers, the models need" if bounded else "The workers that always run hold"
     detail = f"{who} {needed:.1f} of {room:.1f} GiB."
-    if unknown := [
-        name for name, one in surveys.items() if not (one.need.known or one.need.override or one.need.share)
-    ]:
+    unknown = [name for name, one in surveys.items() if not (one.need.known or one.need.override or one.need.share)]
+    if unknown:
         detail += f" That leaves out {', '.join(unknown)}, whose size is not known."
     return Check("model fit", detail), places if bounded else {}
 

@@ -18,9 +18,8 @@ OLDEST_POSTGRES = 14
 def postgres_folder(major: int | None = None) -> Path:
     """The folder of `postgres` and `initdb`. Existing data opens only under its own major version."""
     own = [Path(found).resolve() for found in [shutil.which("postgres")] if found]
-    own += sorted([*Path("/usr/lib/postgresql").glob("*/bin/postgres"), *Path("/usr").glob("pgsql-*/bin/postgres")])[
-        ::-1
-    ]
+    packaged = [*Path("/usr/lib/postgresql").glob("*/bin/postgres"), *Path("/usr").glob("pgsql-*/bin/postgres")]
+    own += sorted(packaged, reverse=True)
     fitting = (path for path in own if (found := _major(path)) >= OLDEST_POSTGRES and major in (None, found))
     try:
         return installed("postgresql", major or POSTGRES_MAJOR)

@@ -93,10 +93,9 @@ def _idle_since(worker: LocalWorker) -> float:
 
 
 def _has_lingered(worker: LocalWorker, pool: LocalPool) -> bool:
-    linger = min(_MOST_LINGER, max(_LEAST_LINGER, worker.load_seconds))
     if is_more_urgent(pool, worker):
         return True
+    linger = min(_MOST_LINGER, max(_LEAST_LINGER, worker.load_seconds))
     # Quick jobs come and go between two looks at the queue, so only the worker knows.
-    return (
-        worker.idle_seconds is None or worker.idle_seconds > linger
-    ) and time.monotonic() > worker.pool.used_at + linger
+    says_idle = worker.idle_seconds is None or worker.idle_seconds > linger
+    return says_idle and time.monotonic() > worker.pool.used_at + linger

@@ -91,7 +91,9 @@ class WarmProcesses:
     def keep_warm(self) -> None:
         """One at a time, so that the imports for a worker that is wanted now keep most of the machine."""
         started_first = sorted(self._processes.values(), key=lambda process: process.server is None)
-        any(process.importing() for process in started_first)
+        for process in started_first:
+            if process.importing():
+                return
 
     def stop(self) -> None:
         for process in self._processes.values():
