@@ -92,7 +92,9 @@ class Heartbeat:
         # One at a time, so that an old presence cannot overwrite a new one.
         async with self._reporting:
             me = replace(self._me, running=len(self._attempts), presence=self._presence)
-            metrics, me.metrics = me.metrics, "" if me.metrics == self._stored_metrics else me.metrics
+            metrics = me.metrics
+            if metrics == self._stored_metrics:
+                me.metrics = ""
             if me.state == "ready" and me.running >= me.slots:
                 me.state = "busy"
             instructions = await self._fleet.report(me, self._settings.lease_seconds)

@@ -53,7 +53,10 @@ class Telemetry:
         row, began = attempt.row, time.monotonic()
         earlier = row.attempts[-2] if len(row.attempts) > 1 else None
         waited = (row.started_at - row.created_at).total_seconds() if row.started_at else 0
-        self._retries.labels(earlier["reason"]).inc() if earlier else self._wait.observe(waited)
+        if earlier:
+            self._retries.labels(earlier["reason"]).inc()
+        else:
+            self._wait.observe(waited)
         since = datetime.fromisoformat(earlier["ended_at"]) if earlier else row.created_at
         with self._tracer.span("queued", row.traceparent, since) as span:
             span.note(job_id=row.id)

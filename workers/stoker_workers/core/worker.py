@@ -49,7 +49,7 @@ def new_worker_id(model: str) -> str:
 
 def serve(settings: Settings, model: str, health_port: int | None, launch: Launch) -> None:
     worker_id = os.environ.pop(_RESUMED_ID, None) or launch.id or new_worker_id(model)
-    environment, began, checked = dict(os.environ), time.monotonic(), None
+    environment, began = dict(os.environ), time.monotonic()
     live = asyncio.run(read_config(settings, model))
     me = WorkerRow(worker_id, model, socket.gethostname(), os.getpid(), settings.models[model].slots)
     listener = listen(settings.health_host, health_port, "--health-port") if health_port else None
@@ -57,6 +57,7 @@ def serve(settings: Settings, model: str, health_port: int | None, launch: Launc
     def health() -> contextlib.AbstractContextManager[None]:
         return serving_health(listener, me) if listener else contextlib.nullcontext()
 
+    checked = None
     if forks_its_engine(settings, model) and not launch.download_only:
         if not is_warm(settings, model):
             log.info("Model %s: importing the engine", model)
@@ -111,6 +112,7 @@ class _Worker:
         self._attempts: dict[str, Attempt] = {}
         self._sleep_gib: float | None = None
         self._said_at = self._moved_at = time.monotonic()
+        # Only held: a reaper that is dropped ends the worker's children.
         self._reaper = Reaper()
         self._heartbeat = Heartbeat(settings, me, self._attempts, self._on_instructions)
 

@@ -1,4 +1,4 @@
-"""Quicker forms, for a CPU, of the cache's allocation and of two operations that every step of a search repeats."""
+"""Replacements for those of vLLM's operations that are slow or wrong on a CPU."""
 
 import mmap
 from collections.abc import Callable, Iterable, Sequence

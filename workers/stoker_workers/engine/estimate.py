@@ -74,7 +74,12 @@ def shape_of(config: Json, source: str) -> Shape:
         window_layers = kinds.count("sliding_attention")
     else:
         period = first("sliding_window_pattern", default=6 if gemma else 0)
-        full_layers = layers // period if period else 0 if window else layers
+        if period:
+            full_layers = layers // period
+        elif window:
+            full_layers = 0
+        else:
+            full_layers = layers
         window_layers = layers - full_layers
     experts = first("num_experts_per_tok", default=0)
     intermediate = first("moe_intermediate_size", "intermediate_size", "n_inner", "hidden_dim", default=4 * hidden)

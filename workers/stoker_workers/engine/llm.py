@@ -46,11 +46,9 @@ class Engine:
             raise ConfigError(f"engine.{unknown[0]} is not a vLLM argument.{suggestion(unknown[0], known)}")
         self._log = log
         self._gauges: dict[str, float] = {}
+        engine_args = AsyncEngineArgs(**settings.arguments() | settings.with_int8(arguments))
         # As a server, it gets the batch sizes that `vllm serve` would on this card.
-        usage = UsageContext.OPENAI_API_SERVER
-        self.config = AsyncEngineArgs(**settings.arguments() | settings.with_int8(arguments)).create_engine_config(
-            usage
-        )
+        self.config = engine_args.create_engine_config(UsageContext.OPENAI_API_SERVER)
         parallel = self.config.parallel_config
         parallel.worker_cls = _OUR_WORKERS.get(parallel.worker_cls, parallel.worker_cls)
         if adjust:

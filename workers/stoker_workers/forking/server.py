@@ -41,9 +41,8 @@ def obstacle() -> str | None:
     """Why a fork of this process could not do all that a new process can."""
     if others := [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]:
         return f"the thread {others[0]} is running"
-    if (driver := _loaded("libcuda.so.1")) and driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != (
-        _CUDA_NOT_INITIALIZED
-    ):
+    driver = _loaded("libcuda.so.1")
+    if driver and driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED:
         return "an import has initialised CUDA"
     if "microsoft" in platform.release().lower() and _loaded("libnvidia-ml.so.1"):
         return "the GPU's driver cannot be forked under WSL"

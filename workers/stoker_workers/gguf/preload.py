@@ -4,5 +4,5 @@ from stoker_schemas.model_config import ModelConfig
 from stoker_workers.forking.preload import Preload
 
 
-def preload(config: ModelConfig, debug: bool) -> Preload:
+def preload(_config: ModelConfig, _debug: bool) -> Preload:
     return Preload(("stoker_workers.gguf.text", "stoker_workers.gguf.embed", "stoker_workers.gguf.estimate"))

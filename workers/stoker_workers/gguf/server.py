@@ -96,9 +96,8 @@ class LlamaServer:
                     _checked(loads(rest))
 
     async def tokenize(self, text: str, add_special_tokens: bool) -> list[int]:
-        tokens: list[int] = (await self.post("/tokenize", {"content": text, "add_special": add_special_tokens}))[
-            "tokens"
-        ]
+        answer = await self.post("/tokenize", {"content": text, "add_special": add_special_tokens})
+        tokens: list[int] = answer["tokens"]
         return tokens
 
     def check(self) -> None:

@@ -39,8 +39,10 @@ class Slots:
                 self._freed.clear()
                 await self._freed.wait()
         fields = {"id_slot": slot.number, "cache_prompt": slot.owner == owner, "prompt": prompt}
-        # Until the request has run, the slot may still hold its last owner's prompt.
-        slot.owner, slot.prompt, slot.reserved = slot.owner if slot.owner == owner else None, prompt, tokens
+        if slot.owner != owner:
+            # Until the request has run, the slot may still hold its last owner's prompt.
+            slot.owner = None
+        slot.prompt, slot.reserved = prompt, tokens
         try:
             yield fields
         finally:

@@ -139,7 +139,8 @@ class Batcher:
 
     def _fail(self, image: _Image, error: Exception) -> None:
         if memory.is_exhaustion(error):
-            where, (width, height) = "GPU" if self._pipeline.on_gpu else "worker", image.order.preprocessed.size
+            where = "GPU" if self._pipeline.on_gpu else "worker"
+            width, height = image.order.preprocessed.size
             error = Failure(
                 Code.OUT_OF_MEMORY, f"The {where} has too little memory for {width}x{height}. Ask for less."
             )

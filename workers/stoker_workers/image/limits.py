@@ -36,6 +36,7 @@ def limits_of(
     usual_steps = min(_FEW_STEPS if consistency or unguided else family.steps, settings.max_steps)
     usual_guidance = 8.5 if consistency else family.guidance
     guidance = usual_guidance if settings.guidance_scale is None else settings.guidance_scale
+    t5_tokens = 512 if family is FLUX and not unguided else 256
     limits = ImageLimits(
         family=family.name,
         modes=["inpainting"] if masks_only else ["text_to_image", "image_to_image", "inpainting"],
@@ -47,7 +48,7 @@ def limits_of(
         max_pixels=settings.max_pixels or max(4 * width * height, 1024**2),
         num_inference_steps=settings.num_inference_steps or usual_steps,
         guidance_scale=None if unguided else guidance,
-        max_sequence_length=None if family.t5 not in encoders else 512 if family is FLUX and not unguided else 256,
+        max_sequence_length=t5_tokens if family.t5 in encoders else None,
         scheduler=settings.scheduler,
         schedulers=schedulers.most_steps(settings.max_steps),
         adapters=adapters,

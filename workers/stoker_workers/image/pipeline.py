@@ -64,10 +64,11 @@ class ImagePipeline:
     def __init__(self, setup: Setup, settings: ImageSettings, weights: Weights) -> None:
         config, say = setup.config, setup.say
         self._settings, self._device = settings, loading.choose_device(settings)
-        for library in () if setup.debug else (diffusers, transformers):
+        if not setup.debug:
             # Their warnings quote users' prompts, and what matters in them is said on the job.
-            library.utils.logging.set_verbosity_error()
-            library.utils.logging.disable_progress_bar()
+            for library in (diffusers, transformers):
+                library.utils.logging.set_verbosity_error()
+                library.utils.logging.disable_progress_bar()
         folder, self.revision = weights
         index = sources.read_index(folder, config.source)
         family = self._family = family_of(index)
@@ -156,9 +157,10 @@ class ImagePipeline:
         options = self.options(job_input)
         if self._family.flow or job_input.mode != "image_to_image":
             options["width"], options["height"] = preprocessed.size
-        options |= {
-            name: one for name, one in [("image", preprocessed.picture), ("mask_image", preprocessed.mask)] if one
-        }
+        if preprocessed.picture:
+            options["image"] = preprocessed.picture
+        if preprocessed.mask:
+            options["mask_image"] = preprocessed.mask
         # Noise drawn on the CPU is the same on every device.
         generator = torch.Generator().manual_seed(order.seed)
         try:

@@ -78,7 +78,8 @@ class Recent:
                     return compiled
                 self._forget(key)
             compiled = await make()
-            self._compiled[key] = compiled, time.monotonic() + self._loosened_seconds if compiled.loosened else math.inf
+            until = time.monotonic() + self._loosened_seconds if compiled.loosened else math.inf
+            self._compiled[key] = compiled, until
         self._characters += len(compiled.text)
         while len(self._compiled) > _REMEMBERED or self._characters > _REMEMBERED_CHARACTERS:
             self._forget(next(iter(self._compiled)))

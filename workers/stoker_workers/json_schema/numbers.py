@@ -36,10 +36,10 @@ def exact(number: float) -> Fraction:
 
 
 def bounds_of(schema: Json) -> tuple[Bound | None, Bound | None]:
-    def given(inclusive: str, exclusive: str) -> list[Bound]:
+    def stated(inclusive: str, exclusive: str) -> list[Bound]:
         return [Bound(Decimal(str(schema[key])), key == exclusive) for key in (inclusive, exclusive) if key in schema]
 
-    lows, highs = given("minimum", "exclusiveMinimum"), given("maximum", "exclusiveMaximum")
+    lows, highs = stated("minimum", "exclusiveMinimum"), stated("maximum", "exclusiveMaximum")
     return max(lows, default=None), -max(-bound for bound in highs) if highs else None
 
 

@@ -46,7 +46,7 @@ class Batch:
         encoded = self._model.get_encoder()(input_ids=sources, attention_mask=mask).last_hidden_state
         owners = self._tensor([at for at, start in enumerate(starts) for _ in start.prefixes])
         # The logits of a long prefix would take gigabytes.
-        with self._model.get_output_embeddings().register_forward_pre_hook(lambda _, given: (given[0][:, -1:],)):
+        with self._model.get_output_embeddings().register_forward_pre_hook(lambda _, args: (args[0][:, -1:],)):
             output = self._model(
                 encoder_outputs=BaseModelOutput(encoded[owners]),
                 attention_mask=mask[owners],

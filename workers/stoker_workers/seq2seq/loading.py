@@ -23,9 +23,8 @@ def load_model(folder: Path, settings: Seq2SeqSettings, most_gib: float | None) 
         cap_gpu(most_gib)
     dtype = settings.dtype_on(on_gpu and torch.cuda.is_bf16_supported(including_emulation=False))
     try:
-        return (
-            AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=getattr(torch, dtype)).requires_grad_(False).to(device)
-        )
+        model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=getattr(torch, dtype))
+        return model.requires_grad_(False).to(device)
     except (OSError, ValueError) as error:
         raise ConfigError(f"It is no text model that transformers can load: {str(error).splitlines()[0]}") from error
 
@@ -47,11 +46,9 @@ def token_bytes(model: Any) -> int:
 
 def checked_batch(model: Any, context: int) -> Batch:
     """An architecture that keeps positions in an unknown way would write wrong text, and only beside other jobs."""
-    batch, short, long = (
-        Batch(model, context),
-        Start([5, 6], [[7]]),
-        Start([8, 9, 10], [[7, 11, 12, 13, 14][: context - 1]]),
-    )
+    batch = Batch(model, context)
+    short = Start([5, 6], [[7]])
+    long = Start([8, 9, 10], [[7, 11, 12, 13, 14][: context - 1]])
     batch.add([short])
     alone = batch.advance([0], [15])[0].log_softmax(0)
     batch.clear()

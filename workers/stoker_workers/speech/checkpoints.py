@@ -1,6 +1,7 @@
 """SpeechT5 and VITS checkpoints, on transformers."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ class VitsVoices:
 
     def __init__(self, folder: Path, device: str) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._model = VitsModel.from_pretrained(folder, dtype=torch.float32).requires_grad_(False).to(device)
+        self._model = _load(VitsModel, folder, device)
         config = self._model.config
         names = map(str, range(config.num_speakers)) if config.num_speakers > 1 else [_ONLY_VOICE]
         self.rates: dict[str, int] = dict.fromkeys(names, config.sampling_rate)
@@ -50,10 +51,8 @@ class SpeechT5Voices:
     def __init__(self, folder: Path, vocoder: Path, embeddings: list[Path], device: str) -> None:
         # With this, it spells numbers out. It has no tokens for digits.
         self._tokenizer = AutoTokenizer.from_pretrained(folder, normalize=True)
-        self._model = (
-            SpeechT5ForTextToSpeech.from_pretrained(folder, dtype=torch.float32).requires_grad_(False).to(device)
-        )
-        self._vocoder = SpeechT5HifiGan.from_pretrained(vocoder, dtype=torch.float32).requires_grad_(False).to(device)
+        self._model = _load(SpeechT5ForTextToSpeech, folder, device)
+        self._vocoder = _load(SpeechT5HifiGan, vocoder, device)
         width = self._model.config.speaker_embedding_dim
         self._speakers = {file.stem: _embedding(file, width) for file in embeddings}
         self._speakers = self._speakers or {_ONLY_VOICE: torch.zeros(1, width)}
@@ -80,6 +79,10 @@ class SpeechT5Voices:
             frames = max(1, round(len(spectrogram) / job_input.speed))
             spectrogram = interpolate(spectrogram.T[None], frames, mode="linear")[0].T
         return Spoken(self._vocoder(spectrogram).cpu().numpy(), unknown, is_cut_short)
+
+
+def _load(kind: Any, folder: Path, device: str) -> Any:
+    return kind.from_pretrained(folder, dtype=torch.float32).requires_grad_(False).to(device)
 
 
 def _embedding(file: Path, width: int) -> torch.Tensor:

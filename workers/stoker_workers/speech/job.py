@@ -85,18 +85,16 @@ class SpeechJob:
         if self._input.chunks:
             saves["chunk"] = self._save_chunk(pcm, f"chunk-{number}.{format}", number == total)
         segment: Json = {"text": sentence, "start": self._time(0), "end": self._time(len(spoken.samples))}
-        segment |= {
-            name: {"file_id": id} for name, id in zip(saves, await asyncio.gather(*saves.values()), strict=True)
-        }
+        file_ids = await asyncio.gather(*saves.values())
+        segment |= {name: {"file_id": file_id} for name, file_id in zip(saves, file_ids, strict=True)}
         result = {"duration": self._time(len(pcm)), "sample_rate": output_rate(self._input, rate)}
         progress = {"done": number, "total": total, "unit": "sentences"}
         work.report({"progress": progress, "segments": [segment], "result": result})
         await self._off_the_loop(self._keep, pcm)
 
     async def _save_chunk(self, pcm: Pcm, name: str, is_last: bool) -> str:
-        return await self._work.save(
-            await self._off_the_loop(self._chunk, pcm, is_last), name, "application/octet-stream"
-        )
+        chunk = await self._off_the_loop(self._chunk, pcm, is_last)
+        return await self._work.save(chunk, name, "application/octet-stream")
 
     def _time(self, more_samples: int) -> float:
         return round((self._samples + more_samples) / self._rate, 3)

@@ -79,9 +79,9 @@ class Decoding:
             ours |= {"guidance_scale": job_input.guidance_scale, "negative_prompt": prompt.negative}
         if processors:
             ours |= {"processors": processors, "extra": dumps(job_input.extra)}
-        ours |= used("repeat_last_n") | (
-            {} if job_input.penalize_newline else {"unpenalized": model.vocabulary.newline}
-        )
+        ours |= used("repeat_last_n")
+        if not job_input.penalize_newline:
+            ours["unpenalized"] = model.vocabulary.newline
         # vLLM applies its penalties after our rules on a CPU, and before them on a GPU. For the above, that matters.
         penalize_here = ours or (model.has_rules and _beyond_the_vocabulary(prompt, model.limits.vocab_size))
         (ours if penalize_here else theirs).update(used(*_PENALTIES))

@@ -21,13 +21,8 @@ class DeltaBuilder:
         splitter: Splitter | None,
         parsers: dict[str, Callable[[str], Any]],
     ) -> None:
-        self._index, self.detokenizer, self._echo, self._splitter, self._parsers = (
-            index,
-            detokenizer,
-            echo,
-            splitter,
-            parsers,
-        )
+        self._index, self.detokenizer, self._echo = index, detokenizer, echo
+        self._splitter, self._parsers = splitter, parsers
         self.text = ""
         self.calls: list[Json] = []
         self.parse_errors: dict[str, str] = {}

@@ -19,7 +19,7 @@ class Generator:
     """Runs a model's generation jobs."""
 
     grammars: Grammars
-    parsers: Parsers | None
+    parsers: Parsers
     plugins: Plugins
     guided: set[Work] = field(default_factory=set)
     """These may wait for each other while later jobs pass them, which is no sign that they hang."""
@@ -29,23 +29,17 @@ class Generator:
         assert isinstance(job_input, GenerationInput)
         prompt = await model.prompt(job_input, work)
         parsing = None
-        if self.parsers and (job_input.tools or (self.parsers.reasons and job_input.templated)):
+        if job_input.tools or (self.parsers.reasons and job_input.templated):
             parsing = Parsing(self.parsers, job_input, prompt.ids)
         structure = await self._structure(work, job_input, parsing)
         decoding = Decoding(model, job_input, prompt, structure, self.plugins.processors(job_input.extra))
         in_line = self.guided if prompt.negative else set()
+        sampler = _Sampler(
+            model, work, prompt, decoding, parsing, in_line, has_structure=bool(structure), sampled=job_input.sampled
+        )
         job = GenerationJob(
             work,
-            _Sampler(
-                model,
-                work,
-                prompt,
-                decoding,
-                parsing,
-                in_line,
-                has_structure=bool(structure),
-                sampled=job_input.sampled,
-            ),
+            sampler,
             prompt=prompt,
             vocabulary=model.vocabulary,
             plugins=self.plugins,

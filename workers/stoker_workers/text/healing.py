@@ -60,7 +60,6 @@ class Healer:
 
     @cached_property
     def _by_text(self) -> list[tuple[str, int]]:
-        ordinary = (
-            set(range(min(self._vocab_size, self._vocabulary.backend.get_vocab_size()))) - self._vocabulary.special
-        )
+        size = min(self._vocab_size, self._vocabulary.backend.get_vocab_size())
+        ordinary = set(range(size)) - self._vocabulary.special
         return sorted((self._vocabulary.text_of(token), token) for token in ordinary)

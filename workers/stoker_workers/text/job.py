@@ -87,7 +87,8 @@ class GenerationJob:
         self._cached: int | None = None
         self._drafts: dict[int | None, tuple[int, int]] = {}
         """For each output's request, and under None, for earlier attempts."""
-        self._total, self._seed = job_input.sequences * prompt.most, job_input.seed if job_input.sampled else None
+        self._total = job_input.sequences * prompt.most
+        self._seed = job_input.seed if job_input.sampled else None
 
     async def run(self) -> Json | None:
         earlier = self._earlier_outputs()
@@ -121,7 +122,7 @@ class GenerationJob:
         steps = self._sampler.steps(
             index,
             earlier,
-            logprobs=job_input.logprobs or 0 if self._ranked else job_input.logprobs,
+            logprobs=(job_input.logprobs or 0) if self._ranked else job_input.logprobs,
             prompt_logprobs=job_input.prompt_logprobs if scores_prompt else None,
         )
         async with aclosing(steps):
@@ -211,9 +212,8 @@ class GenerationJob:
 
     def _best(self) -> Json:
         outputs = self._candidates["outputs"]
-        best = sorted(range(len(outputs)), key=lambda i: -self._scores[i] / len(outputs[i]["token_ids"]))[
-            : self._input.n
-        ]
+        ranked = sorted(range(len(outputs)), key=lambda i: -self._scores[i] / len(outputs[i]["token_ids"]))
+        best = ranked[: self._input.n]
         for index in best:
             self._warn_of(index)
         return self._candidates | {"outputs": [outputs[index] for index in best]}

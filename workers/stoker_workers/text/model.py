@@ -73,11 +73,8 @@ class TextModel:
         ids = images.pop("prompt_token_ids", ids)
         spans = [span for spans in images.get("mm_placeholders", {}).values() for span in spans]
         for_images = {at for span in spans for at in range(span.offset, span.offset + span.length)}
-        check_known(
-            [i for at, i in enumerate(ids) if at not in for_images] if spans else ids,
-            self.limits.vocab_size,
-            job_input.source,
-        )
+        text_ids = [token for at, token in enumerate(ids) if at not in for_images] if spans else ids
+        check_known(text_ids, self.limits.vocab_size, job_input.source)
         job_input.check_length(len(ids), self.limits)
         assert self.limits.context_length
         least, most = job_input.new_token_range(len(ids), self.limits.context_length)

@@ -99,11 +99,12 @@ class TextRunner(Runner):
         parsers = Parsers(config, vocabulary)
         say(f"parsing tools with {parsers.tool_parser or OFF}, and reasoning with {parsers.reasoning_parser or OFF}")
         say("starting vLLM")
-        installed: list[bool] = []
+        has_rules = False
 
         def adjust(settings: Any) -> None:
-            installed.append(processors.install(settings))
-            if config.logits_processors and not installed[0]:
+            nonlocal has_rules
+            has_rules = processors.install(settings)
+            if config.logits_processors and not has_rules:
                 raise ConfigError("logits_processors cannot be combined with speculative decoding on this hardware.")
             beam.install(settings)
 
@@ -111,13 +112,13 @@ class TextRunner(Runner):
         arguments |= adapters.engine_arguments(ranks, config.engine, on_gpu=bool(gpu_memory_gib()))
         arguments |= format_arguments(folder, config) | parsers.engine_arguments()
         engine = Engine(arguments | config.engine, log, adjust)
-        limits = self._limits(engine, vocabulary, parsers, installed[0], bool(plugins))
+        limits = self._limits(engine, vocabulary, parsers, has_rules, bool(plugins))
         if template:
             template.in_parts = bool(limits.max_images)
         parsers.model_config = engine.config.model_config
         healer = Healer(vocabulary, engine.config.model_config.get_vocab_size())
         self._model = TextModel(
-            engine, vocabulary, limits, installed[0], watermark_key=config.watermark_key, healer=healer
+            engine, vocabulary, limits, has_rules, watermark_key=config.watermark_key, healer=healer
         )
         self._inspector = Inspector(self.setup, folder, vocabulary, limits)
         self._grammars = Grammars(vocabulary.tokenizer, engine.config.model_config.get_vocab_size())

@@ -23,7 +23,7 @@ _INLINE_CHARACTERS = 4096
 _INLINE_MESSAGES = 32
 # Bytes that make no character by then never will.
 _LONGEST_RUN = 16
-# Each output holds its bad words on the device, padded to the longest.
+# Every step copies each output's bad words to the device.
 _MAX_BAD_TOKENS = 2**18
 # Many checkpoints name only the token that ends a document, and their model would write on past its turn.
 _ENDS_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|return|>", "<|call|>")
@@ -68,11 +68,9 @@ class BaseVocabulary:
         if job_input.token_ids:
             ids = job_input.token_ids
         else:
-            text = (
-                await rendered(self.template, job_input, work)
-                if self.template and job_input.templated
-                else job_input.prompt or ""
-            )
+            text = job_input.prompt or ""
+            if self.template and job_input.templated:
+                text = await rendered(self.template, job_input, work)
             # A chat template writes the special tokens itself.
             ids = await self.token_ids(text, not job_input.templated, work)
         if not ids:

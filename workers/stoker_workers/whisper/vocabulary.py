@@ -103,6 +103,8 @@ class Vocabulary:
 
     def rules(self, job_input: WhisperInput, language: str | None) -> Rules:
         latest = job_input.max_initial_timestamp_index
+        # Only the job's own: the checkpoint's list bans end-of-text, which would force words out of silence.
+        after_first = _or_default(job_input.begin_suppress_tokens, []) if job_input.return_timestamps else ()
         return Rules(
             header=self.header(language, job_input.task, job_input.return_timestamps),
             end=self.end,
@@ -114,10 +116,7 @@ class Vocabulary:
             suppressed_at_first=_or_default(job_input.begin_suppress_tokens, self._suppressed_at_first),
             repetition_penalty=job_input.repetition_penalty,
             no_repeat_ngram_size=job_input.no_repeat_ngram_size,
-            # Only the job's own: the checkpoint's list bans end-of-text, which would force words out of silence.
-            suppressed_after_first=_or_default(job_input.begin_suppress_tokens, [])
-            if job_input.return_timestamps
-            else (),
+            suppressed_after_first=after_first,
         )
 
     def _encode(self, text: str | None) -> list[int]:
