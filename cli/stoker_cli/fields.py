@@ -36,6 +36,8 @@ def typed_settings(arguments: list[str], schema: Json) -> Json:
         name, equals, text = argument.partition("=")
         table, dot, key = name.partition(".")
         if equals and dot:
+            if f"{table}=" in arguments:
+                raise typer.BadParameter(f"{table}= unsets the whole table, so it cannot go with {name}.")
             inner = _Field([schema], dict(walk(schema))).inner(table).inner(key)
             patch.setdefault(table, {})[key] = inner.read(name, [text]) if text else None
         elif equals and not text:

@@ -119,7 +119,7 @@ class Call(Generic[T]):
 
 
 def job_path(job: JobRef) -> str:
-    return f"/v1/jobs/{quote(job if isinstance(job, str) else job.id, safe='')}"
+    return _path("jobs", job if isinstance(job, str) else job.id)
 
 
 def file_id(file: FileRef) -> str:
@@ -127,11 +127,11 @@ def file_id(file: FileRef) -> str:
 
 
 def file_path(file: FileRef) -> str:
-    return f"/v1/files/{quote(file_id(file), safe='')}"
+    return _path("files", file_id(file))
 
 
 def batch_path(batch: BatchRef) -> str:
-    return f"/v1/batches/{quote(batch if isinstance(batch, str) else batch.id, safe='')}"
+    return _path("batches", batch if isinstance(batch, str) else batch.id)
 
 
 def workflow_path(workflow: WorkflowRef) -> str:

@@ -73,9 +73,8 @@ def as_json(options: Json) -> Json:
     """Options in which a parent is its id, and a time has a zone."""
     if options.get("after"):
         options = options | {"after": list(map(_id_of, options["after"]))}
-    if isinstance(options.get("start_at"), datetime):
-        options = options | {"start_at": options["start_at"].astimezone().isoformat()}
-    return options
+    times = {name: value.astimezone().isoformat() for name, value in options.items() if isinstance(value, datetime)}
+    return options | times
 
 
 def _id_of(parent: Parent) -> str:

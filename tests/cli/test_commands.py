@@ -116,3 +116,22 @@ def test_a_job_takes_a_parent_and_a_retention(stoker, client):
     job = client.get(stoker("generate", "{}", "--after", parent.id, "--retention", "600", "--detach").strip())
     job = client.wait(job)
     assert (job.after, job.retained_until - job.finished_at) == ([parent.id], timedelta(seconds=600))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["models", "set", "scripted", "engine=", "engine.dtype=float32"], "unsets the whole table"),
+        (["workflow", "workflow_1", "--cancel", "--retry"], "Cannot be combined with --retry"),
+        (["workflow", "workflow_1", "--retry", "--start-at", "2030-01-01 22:00"], "Takes a file"),
+        (["batch", __file__, "--cancel", "--retry"], "Cannot be combined with --retry"),
+    ],
+)
+def test_arguments_that_contradict_each_other_are_refused(stoker, arguments, reason):
+    assert reason in stoker(*arguments, status=2)
+
+
+def test_a_job_that_is_not_due_is_listed_as_waiting_and_workers_events_are_printed(stoker, client):
+    job = client.submit("generation", {"prompt": "{}"}, start_at=datetime.now(UTC) + timedelta(days=1))
+    assert re.search(rf"{job.id}.* waiting", stoker("jobs", "--status", "queued"))
+    assert re.search(r"scripted-\w+ +started +On ", stoker("workers", "--events"))

@@ -89,7 +89,9 @@ def batch(
     again: Annotated[bool, typer.Option("--again", help="Run the file anew, even if it has been run.")] = False,
     retry: Annotated[bool, typer.Option("--retry", help="Run only the lines that failed again.")] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop the file's run, and write what it has.")] = False,
-    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Is sent each batch once it has ended.")] = None,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="URL", help="Is sent each new batch once it has ended.")
+    ] = None,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the batches' ids and return.")] = False,
     as_json: options.AsJson = False,
     *,
@@ -97,6 +99,10 @@ def batch(
     connection: options.Connection,
 ) -> None:
     """Run a file of requests or a table, and write the results. Ctrl-C leaves it running; run it again to go on."""
+    if cancel and retry:
+        raise typer.BadParameter("Cannot be combined with --retry.", param_hint="--cancel")
+    if webhook and (cancel or retry):
+        raise typer.BadParameter("Only a new run can be given one.", param_hint="--webhook")
     task = table.task(file)
     output = options.writable(output or file.with_suffix(f".results{file.suffix if task else '.jsonl'}"), file)
     if output == options.DASH and as_json:

@@ -142,7 +142,7 @@ def _age(job: Job) -> str:
 
 def _progress(job: Job) -> str:
     if job.queue:
-        return f"position {job.queue.position}"
+        return f"position {job.queue.position}" if job.queue.position else "waiting"
     if job.error:
         return plain(job.error.code)
     return f"{job.progress.done:.0f} {job.progress.unit}" if job.progress else ""

@@ -37,6 +37,10 @@ def workflow(
     is_id = file.startswith("workflow_") and not Path(file).exists()
     if (cancel or retry) and not is_id:
         raise typer.BadParameter("--cancel and --retry take a workflow's id.")
+    if cancel and retry:
+        raise typer.BadParameter("Cannot be combined with --retry.", param_hint="--cancel")
+    if start_at and is_id:
+        raise typer.BadParameter("Takes a file, and not a workflow's id.", param_hint="--start-at")
     if cancel:
         flow = client.cancel_workflow(file)
     elif retry:

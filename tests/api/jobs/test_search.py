@@ -36,6 +36,7 @@ def test_times_and_metadata_narrow_a_list(tenant):
     for filters, expected in [
         ({"created_after": second.created_at}, [third, second]),
         ({"created_before": second.created_at}, [first]),
+        ({"created_before": second.created_at.astimezone().replace(tzinfo=None)}, [first]),
         ({"created_before": first.created_at - timedelta(days=1)}, []),
         ({"created_after": "0001-01-01T00:00:00Z", "created_before": "9999-12-31T23:59:59Z"}, [third, second, first]),
         ({"metadata": {"n": 1}}, [second, first]),
