@@ -115,8 +115,12 @@ class Failure(Exception):
         return {"code": self.code.value, "message": self.message, "param": self.param, "type": self.code.type}
 
 
+def refused(field: str, reason: str, code: Code = Code.INVALID_INPUT) -> Failure:
+    return Failure(code, f"{field}: {reason}", field)
+
+
 def refused_option(name: str, reason: str, code: Code = Code.INVALID_INPUT) -> Failure:
-    return Failure(code, f"input.{name}: {reason}", f"input.{name}")
+    return refused(f"input.{name}", reason, code)
 
 
 def validated(model: type[Model], data: Any, context: str | None = None) -> Model:

@@ -2,7 +2,7 @@
 
 from stoker_schemas.base import suggestion
 from stoker_schemas.codec import Json
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, refused
 from stoker_schemas.model_config import ModelConfig
 
 _IMPORT_PATHS = ("runner", "logits_processors", "stopping_rules", "output_parsers")
@@ -68,4 +68,4 @@ def check_file_only(changed: ModelConfig, in_file: ModelConfig | None) -> None:
             if name.startswith("engine.") and (key := name.removeprefix("engine.")) not in PLAIN_VLLM_ARGUMENTS:
                 hint = suggestion(key, PLAIN_VLLM_ARGUMENTS)
             reason = "For this model it could load code, so it comes only from the config file."
-            raise Failure(Code.FORBIDDEN, f"{name}: {reason}{hint}", name)
+            raise refused(name, f"{reason}{hint}", Code.FORBIDDEN)

@@ -12,7 +12,7 @@ from stoker_schemas.addresses import is_address
 from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.codec import Json, loads, well_formed
 from stoker_schemas.custom import FILE_FORMAT, FILE_ID, MAX_FILES
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Failure, refused
 from stoker_schemas.json_schemas import walk
 from stoker_schemas.places import Place, dotted
 
@@ -124,8 +124,7 @@ def input_schema_of(encoded: str) -> InputSchema:
 
 
 def refusal(place: Place, reason: str) -> Failure:
-    field = dotted(("input", *place))
-    return Failure(Code.INVALID_INPUT, f"{field}: {reason}", field)
+    return refused(dotted(("input", *place)), reason)
 
 
 @functools.lru_cache(1024)

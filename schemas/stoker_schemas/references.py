@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.codec import dumps
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 
 FROM, JOIN, ITEM = "$from", "$join", "$item"
 MAX_REFERENCES = 256
@@ -59,7 +59,7 @@ def references_in(value: Any, place: str) -> dict[str, dict[str, Any]]:
     """Each one by its place, those inside a `$join` too. Raises `Failure` for one that is malformed."""
     found = dict(itertools.islice(_walk(value, place), MAX_REFERENCES + 1))
     if len(found) > MAX_REFERENCES:
-        raise invalid(place, f"May have {MAX_REFERENCES} references at most.")
+        raise refused(place, f"May have {MAX_REFERENCES} references at most.")
     return found
 
 
@@ -72,7 +72,7 @@ def sources_in(value: Any, place: str) -> dict[Source, str]:
 def check_has_no_item(value: Any, place: str) -> None:
     for where, reference in references_in(value, place).items():
         if form_of(reference) == ITEM:
-            raise invalid(where, f"{ITEM} belongs in the input of a workflow's step that has for_each.")
+            raise refused(where, f"{ITEM} belongs in the input of a workflow's step that has for_each.")
 
 
 def replaced(value: Any, place: str, replacement: Callable[[dict[str, Any], str], Any]) -> Any:
@@ -129,7 +129,7 @@ class Resolver:
             is_item = form_of(reference) == ITEM
             part = part_at(self._item, reference[ITEM], "The item") if is_item else self._parts[Source.of(reference)]
         except LookupError as error:
-            raise invalid(place, str(error)) from None
+            raise refused(place, str(error)) from None
         self._count(part.size, place)
         return part.value
 
@@ -139,7 +139,7 @@ class Resolver:
             for piece in value if isinstance(value, list) else [value]:
                 if type(piece) not in (str, int, float):
                     reason = f"Must give a string, a number or a list of them (got {described(piece)})."
-                    raise invalid(f"{place}.{JOIN}.{index}", reason)
+                    raise refused(f"{place}.{JOIN}.{index}", reason)
                 texts.append(str(piece))
         self._count(len(separator) * len(texts), place)
         return str(separator.join(texts))
@@ -148,10 +148,6 @@ class Resolver:
         self.bytes += size
         if self.bytes > self._most:
             raise too_large(place, self._most)
-
-
-def invalid(place: str, reason: str) -> Failure:
-    return Failure(Code.INVALID_INPUT, f"{place}: {reason}", place)
 
 
 def too_large(place: str, most: int) -> Failure:
@@ -175,11 +171,11 @@ def _check_shape(reference: dict[str, Any], form: str, place: str) -> None:
     option = _FORMS[form][1]
     if unknown := reference.keys() - {form, option}:
         allowed = f"only {option!r}" if option else "no other key"
-        raise invalid(place, f"Beside {form}, a reference has {allowed} (got {quoted(min(unknown))}).")
+        raise refused(place, f"Beside {form}, a reference has {allowed} (got {quoted(min(unknown))}).")
     if option and not isinstance(reference.get(option, ""), str):
-        raise invalid(f"{place}.{option}", f"Must be a string (got {quoted(reference[option])}).")
+        raise refused(f"{place}.{option}", f"Must be a string (got {quoted(reference[option])}).")
     if form != JOIN:
         key = "path" if form == FROM else ITEM
         if len(pointer := reference.get(key, "")) > _LONGEST_POINTER or not _POINTER.fullmatch(pointer):
             reason = f'Must be a JSON Pointer, such as "/outputs/0/text", or "" for all (got {quoted(pointer)}).'
-            raise invalid(f"{place}.{key}", reason)
+            raise refused(f"{place}.{key}", reason)

@@ -21,7 +21,7 @@ from pydantic_core import PydanticCustomError
 
 from stoker_schemas.base import Label, Request, quoted, refuse
 from stoker_schemas.codec import Json, dumps
-from stoker_schemas.errors import Code, Failure, validated
+from stoker_schemas.errors import Failure, refused, validated
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.jobs import StatusName
 from stoker_schemas.kinds import KINDS
@@ -127,7 +127,7 @@ def job_request(body: Json, references: bool = False) -> JobRequest:
 
 
 def unknown_kind(kind: Any) -> Failure:
-    return Failure(Code.INVALID_INPUT, f"kind: Must be one of {', '.join(KINDS)} (got {quoted(kind)}).", "kind")
+    return refused("kind", f"Must be one of {', '.join(KINDS)} (got {quoted(kind)}).")
 
 
 class JobFilter(Request):

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from stoker_schemas.base import Answer, Request, quoted, suggestion
 from stoker_schemas.codec import Json
-from stoker_schemas.errors import Error
+from stoker_schemas.errors import Error, refused
 from stoker_schemas.events import TERMINAL_EVENTS
 from stoker_schemas.jobs import ENDED, Delivery, Status, Totals
-from stoker_schemas.references import FROM, Source, check_has_no_item, form_of, invalid, sources_in
+from stoker_schemas.references import FROM, Source, check_has_no_item, form_of, sources_in
 from stoker_schemas.requests import JobOptions, Metadata, Retention, StartAt, Webhook
 
 MAX_UNFINISHED = 10_000
@@ -44,7 +44,7 @@ class Step(JobOptions):
 
     def check_items(self) -> None:
         if isinstance(self.for_each, dict) and form_of(self.for_each) != FROM:
-            raise invalid("for_each", f"Must be a list, or a reference with {FROM}.")
+            raise refused("for_each", f"Must be a list, or a reference with {FROM}.")
         if isinstance(self.for_each, list):
             check_fan_out(len(self.for_each))
         check_has_no_item(self.for_each, "for_each")
@@ -54,7 +54,7 @@ class Step(JobOptions):
 
 def check_fan_out(items: int) -> None:
     if items > MAX_FAN_OUT:
-        raise invalid("for_each", f"May have {MAX_FAN_OUT:,} items at most (got {items:,}).")
+        raise refused("for_each", f"May have {MAX_FAN_OUT:,} items at most (got {items:,}).")
 
 
 def is_job(parent: str) -> bool:
@@ -78,17 +78,17 @@ def check_order(parents: dict[str, dict[str, str]]) -> None:
     """Raises `Failure` for an unknown step or a cycle. `parents` has each step's `Step.parents`."""
     for name, named in parents.items():
         if is_job(name):
-            raise invalid(f"steps.{name}", "A step's name cannot start with job_.")
+            raise refused(f"steps.{name}", "A step's name cannot start with job_.")
         for parent, place in named.items():
             if parent not in parents and not is_job(parent):
                 known = f"The steps are {', '.join(parents)}.{suggestion(parent, parents)}"
-                raise invalid(f"steps.{name}.{place}", f"There is no step {quoted(parent)}. {known}")
+                raise refused(f"steps.{name}.{place}", f"There is no step {quoted(parent)}. {known}")
     try:
         graphlib.TopologicalSorter(parents).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         place = f"steps.{cycle[0]}.{parents[cycle[0]][cycle[1]]}"
-        raise invalid(place, f"These steps wait for each other: {' needs '.join(cycle)}.") from None
+        raise refused(place, f"These steps wait for each other: {' needs '.join(cycle)}.") from None
 
 
 class StepState(Answer):

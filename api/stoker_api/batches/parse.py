@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple
 
 from stoker_api.batches.jsonl import Line, read_lines
-from stoker_api.dialects.call import Call, refused
+from stoker_api.dialects.call import Call
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.chat import Chat
 from stoker_api.dialects.openai.completions import Completions
@@ -19,7 +19,7 @@ from stoker_api.http.turns import in_turn
 from stoker_schemas.batches import MAX_LINES, PRIORITY, BatchLine
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Limits
-from stoker_schemas.errors import Code, Failure, validated
+from stoker_schemas.errors import Code, Failure, refused, validated
 from stoker_schemas.openai import ChatRequest, CompletionRequest, EmbeddingRequest, ImageRequest, RerankRequest
 from stoker_schemas.requests import job_request
 from stoker_schemas.responses import ResponseRequest

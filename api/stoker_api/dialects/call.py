@@ -84,7 +84,3 @@ def succeeded(job: Json) -> Json:
     failure = Failure.from_json(job["error"]) if job["error"] else stopped
     failure.lasting = True
     raise failure
-
-
-def refused(field: str, reason: str) -> Failure:
-    return Failure(Code.INVALID_INPUT, f"{field}: {reason}", field)

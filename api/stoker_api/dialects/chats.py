@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from stoker_api.dialects.call import refused
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json
-from stoker_schemas.errors import Failure, Model, validated
+from stoker_schemas.errors import Failure, Model, refused, validated
 from stoker_schemas.prompts import arguments_in
 from stoker_schemas.reasoning_effort import effort_variables
 

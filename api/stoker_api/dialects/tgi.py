@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from stoker_api.dialects.call import Call, refused
+from stoker_api.dialects.call import Call
 from stoker_api.dialects.lookups import Lookups
 from stoker_schemas.codec import Json, loads
+from stoker_schemas.errors import refused
 from stoker_schemas.tgi import TgiGrammar, TgiRequest
 from stoker_store.jobs.rows import JobRow
 

@@ -10,7 +10,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from stoker_api.http.bodies import bounded
 from stoker_schemas.base import quoted
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 
 # Room for boundaries, headers and the small fields.
 _OVERHEAD_BYTES = 2**16
@@ -68,7 +68,7 @@ class Form:
         value = b""
         async for chunk in self.chunks():
             if len(value := value + chunk) > most:
-                raise Failure(Code.INVALID_INPUT, f"{field.name}: May have {most} bytes, and has more.", field.name)
+                raise refused(field.name, f"May have {most} bytes, and has more.")
         return value.decode(errors="replace")
 
     async def _next(self) -> Field | bytes | None:

@@ -9,7 +9,7 @@ from typing import Self
 from fastapi import Request
 
 from stoker_api.http.multipart import Field, Form
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_store.files.records import Draft, FileRow, Files
 
 _UNTYPED = "application/octet-stream"
@@ -44,7 +44,7 @@ class Upload:
 
     async def publish(self, name: str, purpose: str, key: str | None = None) -> FileRow:
         if name not in self.drafts:
-            raise Failure(Code.INVALID_INPUT, f"{name}: Field required.", name)
+            raise refused(name, "Field required.")
         field, draft = self.drafts[name]
         filename = re.split(r"[/\\]", field.filename or "")[-1] or draft.id
         return await self._files.publish(draft, filename, _media_type(field.content_type, filename), purpose, key=key)
@@ -57,7 +57,7 @@ class Upload:
             if not (field := await self._form.next_field()):
                 return
             if (name := field.name.removesuffix("[]")) in self.drafts:
-                raise Failure(Code.INVALID_INPUT, f"{name}: Takes one file, and the form has more.", name)
+                raise refused(name, "Takes one file, and the form has more.")
             if name in self._file_fields:
                 self.drafts[name] = field, await self._files.write(self._tenant, self._form.chunks())
             else:

@@ -11,10 +11,9 @@ from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.custom import file_ids_in
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import KINDS
-from stoker_schemas.references import invalid
 from stoker_schemas.requests import JobOptions
 from stoker_schemas.unresolved import UnresolvedInput, is_stand_in
 from stoker_store.files.records import FileRow
@@ -38,11 +37,11 @@ class Preparer:
             check_may_have_webhook(self._settings, tenant)
         wait = (options.start_at - datetime.now(UTC)).total_seconds() if options.start_at else 0
         if options.deadline_seconds and options.deadline_seconds <= wait:
-            raise invalid("deadline_seconds", f"Counts from the submit, and start_at is {wait:.0f} s away.")
+            raise refused("deadline_seconds", f"Counts from the submit, and start_at is {wait:.0f} s away.")
 
     def check_retention(self, seconds: float | None) -> None:
         if seconds and seconds > (most := self._settings.retention_seconds):
-            raise invalid("retention_seconds", f"May be at most {most:g}, the server's own (got {seconds:g}).")
+            raise refused("retention_seconds", f"May be at most {most:g}, the server's own (got {seconds:g}).")
 
     async def check_input(self, tenant: str, kind: str, model: str | None, job_input: JobInput) -> str:
         """Returns the name of the model."""
@@ -104,7 +103,7 @@ class Preparer:
         for option, address in addresses_in(job_input).items():
             if not is_within(address, prefixes):
                 reason = f"The address is not within tenants.{tenant}.input_prefixes (got {quoted(address)})."
-                raise Failure(Code.FORBIDDEN, f"input.{option}: {reason}", f"input.{option}")
+                raise refused(f"input.{option}", reason, Code.FORBIDDEN)
 
 
 def addresses_in(job_input: JobInput) -> dict[str, str]:
@@ -113,4 +112,4 @@ def addresses_in(job_input: JobInput) -> dict[str, str]:
 
 def check_may_have_webhook(settings: Settings, tenant: str) -> None:
     if not settings.tenant(tenant).webhook_secret:
-        raise Failure(Code.UNSUPPORTED, f"webhook: Needs tenants.{tenant}.webhook_secret in the config.", "webhook")
+        raise refused("webhook", f"Needs tenants.{tenant}.webhook_secret in the config.", Code.UNSUPPORTED)

@@ -19,7 +19,7 @@ from stoker_schemas.access import SubmitGrant
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
-from stoker_schemas.errors import Code, Failure, describe
+from stoker_schemas.errors import Code, Failure, describe, refused
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.references import check_has_no_item, has_references, sources_in
@@ -203,7 +203,7 @@ async def adopt(store: Store, tenant: str, parents: dict[str, str]) -> None:
     found = await store.transitions.adopt(tenant, ids) if ids else set()
     for parent, place in parents.items():
         if parent not in found:
-            raise Failure(Code.JOB_NOT_FOUND, f"{place}: There is no job {quoted(parent)}.", place)
+            raise refused(place, f"There is no job {quoted(parent)}.", Code.JOB_NOT_FOUND)
 
 
 def _parents_in(job_input: UnresolvedInput) -> dict[str, str]:
@@ -220,7 +220,7 @@ def key_reused(key: str | None, first_id: str) -> Failure:
 def _input_to_retry(old: JobRow) -> JobInput:
     newer = "Retry it on an API replica of the release that took it"
     if old.kind not in KINDS:
-        raise Failure(Code.UNSUPPORTED, f"kind: This release has no kind {quoted(old.kind)}. {newer}.", "kind")
+        raise refused("kind", f"This release has no kind {quoted(old.kind)}. {newer}.", Code.UNSUPPORTED)
     if old.waiting and has_references(old.input):
         return UnresolvedInput.of(old.input)
     try:

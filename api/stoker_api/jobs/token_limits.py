@@ -9,7 +9,7 @@ from stoker_schemas.access import SubmitGrant
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import dumps
 from stoker_schemas.custom import FILE_ID, MAX_FILES, CustomInput
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.requests import JobRequest
 from stoker_schemas.unresolved import UnresolvedInput
@@ -86,4 +86,4 @@ def _all_file_ids(job_input: JobInput) -> list[str]:
 
 
 def _forbidden(field: str, reason: str) -> Failure:
-    return Failure(Code.FORBIDDEN, f"{field}: {reason}", field)
+    return refused(field, reason, Code.FORBIDDEN)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from stoker_api.auth.caller import Caller
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Settings
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, refused
 from stoker_schemas.requests import JobQuery
 
 # Whatever is not named here stays closed, since logs, messages and warnings can quote an input.
@@ -24,7 +24,7 @@ class Viewer(NamedTuple):
         asks_for_others = query.all_tenants or query.tenant not in (None, caller.tenant)
         if asks_for_others and (caller.grant or not caller.admin):
             name = "all_tenants" if query.all_tenants else "tenant"
-            raise Failure(Code.FORBIDDEN, f"{name}: Needs a key with role admin.", name)
+            raise refused(name, "Needs a key with role admin.", Code.FORBIDDEN)
         return cls(caller.tenant, settings.admins_read_jobs)
 
     def may_read(self, owner: str) -> bool:

@@ -11,7 +11,7 @@ from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.chat_template import ChatTemplate
 from stoker_schemas.codec import loads, well_formed
 from stoker_schemas.config import Settings
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.fleet import Model
 from stoker_schemas.inputs import JobInput
@@ -57,7 +57,7 @@ class Catalog:
             return self._defaults[task]
         if (name := self._named(requested) or self._stand_ins.get(requested)) is None:
             known = f"Configured: {', '.join(self._models)}.{suggestion(requested, self._names)}"
-            raise Failure(Code.MODEL_NOT_FOUND, f"model: There is no model {quoted(requested)}. {known}", "model")
+            raise refused("model", f"There is no model {quoted(requested)}. {known}", Code.MODEL_NOT_FOUND)
         if (other_task := self._models[name].task) != task:
             reason = f"model: {kind} jobs need a model with task {task!r}, and {name!r} has {other_task!r}."
             raise Failure(Code.UNSUPPORTED, reason, "model")
@@ -69,7 +69,7 @@ class Catalog:
         if known is None or known.limits is None:
             return
         if reason := (known.limits.unsupported_kinds or {}).get(kind):
-            raise Failure(Code.UNSUPPORTED, f"kind: {reason}", "kind")
+            raise refused("kind", reason, Code.UNSUPPORTED)
         if known.limits.input_schema:
             # A schema is checked value by value, which for a large input is too long for the event loop.
             await in_turn(job_input.check, known.limits)
@@ -91,7 +91,7 @@ class Catalog:
         name = self.resolve(kind.name, requested)
         known, limits = await self.loaded(name)
         if (tokenizer := await self._tokenizer(known)) is None:
-            raise Failure(Code.UNSUPPORTED, f"model: The runner of {name!r} has stored no tokenizer.", "model")
+            raise refused("model", f"The runner of {name!r} has stored no tokenizer.", Code.UNSUPPORTED)
         return name, limits, tokenizer
 
     async def loaded(self, name: str) -> tuple[ModelRow, ModelLimits]:

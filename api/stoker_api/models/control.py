@@ -9,7 +9,7 @@ from stoker_schemas.access import NAME
 from stoker_schemas.base import quoted, suggestion
 from stoker_schemas.changes import TABLES, Changes, LiveConfig, merged, table_of
 from stoker_schemas.codec import Json, dumps
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.file_only import file_only
 from stoker_schemas.model_config import ModelConfig
 from stoker_store.config_changes import ConfigChanges
@@ -91,7 +91,7 @@ class Control:
         before, after = config.model(name), config.patched_model(name, changes.models.get(name, {}))
         pool = self._fleet_view.pool(name)
         if before and before.task != after.task and (jobs := pool.queued + pool.running):
-            raise _invalid("task", f"{name!r} has {jobs} unfinished {before.task} jobs. Wait for them, or cancel them.")
+            raise refused("task", f"{name!r} has {jobs} unfinished {before.task} jobs. Wait for them, or cancel them.")
 
     def _forget_finished(self, config: LiveConfig, changes: Changes) -> None:
         """Drop the removed models that have neither jobs nor workers, and that the file would not bring back."""
@@ -110,9 +110,9 @@ def _set_model(config: LiveConfig, changes: Changes, name: str, patch: Json) -> 
         if other_name == name:
             continue
         if other_name in model.aliases:
-            raise _invalid("aliases", f"{other_name!r} is a model's name. Remove that model first.")
+            raise refused("aliases", f"{other_name!r} is a model's name. Remove that model first.")
         if name in other.aliases:
-            raise _invalid("name", f"{name!r} is an alias of {other_name!r}. Take it off that model first.")
+            raise refused("name", f"{name!r} is an alias of {other_name!r}. Take it off that model first.")
     for other_patch in changes.models.values():
         if "aliases" in patch and other_patch.get("aliases"):
             other_patch["aliases"] = [alias for alias in other_patch["aliases"] if alias not in model.aliases]
@@ -135,15 +135,15 @@ def _check_sources(model: ModelConfig, in_file: ModelConfig | None) -> None:
     sources |= {f"adapters.{name}": source for name, source in model.adapters.items()}
     for field, source in sources.items():
         if not (0 < len(source) <= _MAX_SOURCE_CHARACTERS and source.isprintable()):
-            raise _invalid(field, f"Must be 1 to {_MAX_SOURCE_CHARACTERS} printable characters.")
+            raise refused(field, f"Must be 1 to {_MAX_SOURCE_CHARACTERS} printable characters.")
         is_relative_file = source.lower().endswith(".gguf") and not source.startswith("/") and source.count("/") < 2
         if (source.startswith((".", "~")) or is_relative_file) and not (in_file and source == in_file.source):
-            raise _invalid(field, f"A path must be absolute, as the workers see it (got {quoted(source)}).")
+            raise refused(field, f"A path must be absolute, as the workers see it (got {quoted(source)}).")
 
 
 def _check_name(name: str) -> None:
     if not re.fullmatch(NAME, name):
-        raise _invalid("name", f"Use up to 64 letters, digits, dots, dashes and underscores (got {quoted(name)}).")
+        raise refused("name", f"Use up to 64 letters, digits, dots, dashes and underscores (got {quoted(name)}).")
 
 
 def _check_exists(config: LiveConfig, name: str, code: Code = Code.MODEL_NOT_FOUND, field: str | None = None) -> None:
@@ -151,7 +151,3 @@ def _check_exists(config: LiveConfig, name: str, code: Code = Code.MODEL_NOT_FOU
         owner = next((other for other, model in config.models.items() if name in model.aliases), None)
         hint = f" That is an alias of {owner!r}." if owner else suggestion(name, config.models)
         raise Failure(code, f"{f'{field}: ' if field else ''}There is no model {quoted(name)}.{hint}", field)
-
-
-def _invalid(field: str, reason: str) -> Failure:
-    return Failure(Code.INVALID_INPUT, f"{field}: {reason}", field)

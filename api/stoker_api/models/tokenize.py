@@ -4,7 +4,7 @@ from stoker_api.http.memory import current_hold
 from stoker_api.http.turns import in_turn
 from stoker_api.models.catalog import Catalog, Tokenizer
 from stoker_schemas.codec import Json, well_formed
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.tokenize import TokenizeRequest
 
 # The answer is some 20 times the size of the text.
@@ -30,14 +30,14 @@ async def token_count(catalog: Catalog, request: TokenizeRequest) -> int:
 
 def _text(request: TokenizeRequest, tokenizer: Tokenizer) -> str:
     if request.images():
-        raise _refused("messages", "Only a worker can count the tokens of an image.", Code.UNSUPPORTED)
+        raise refused("messages", "Only a worker can count the tokens of an image.", Code.UNSUPPORTED)
     if not request.templated:
         return request.prompt or ""
     if tokenizer.template is None:
         name = "messages" if request.messages else "apply_chat_template"
-        raise _refused(name, "This model has no chat template. Send a plain prompt.", Code.UNSUPPORTED)
+        raise refused(name, "This model has no chat template. Send a plain prompt.", Code.UNSUPPORTED)
     if request.tools and not tokenizer.template.shows_tools:
-        raise _refused("tools", "This model's chat template has no place for tools.", Code.UNSUPPORTED)
+        raise refused("tools", "This model's chat template has no place for tools.", Code.UNSUPPORTED)
     try:
         return tokenizer.template.render(request)
     except Failure as failure:
@@ -52,7 +52,7 @@ def _checked_text(request: TokenizeRequest, tokenizer: Tokenizer) -> str:
         text = _text(request, tokenizer)
         if (size := len(text)) <= MAX_CHARACTERS:
             return well_formed(text)
-    raise _refused(request.source, f"Must be at most {MAX_CHARACTERS} characters (got {size}).")
+    raise refused(request.source, f"Must be at most {MAX_CHARACTERS} characters (got {size}).")
 
 
 def _tokens(text: str, request: TokenizeRequest, tokenizer: Tokenizer) -> Json:
@@ -72,7 +72,3 @@ def _tokens(text: str, request: TokenizeRequest, tokenizer: Tokenizer) -> Json:
         for token, (start, stop) in zip(encoding.ids, encoding.offsets, strict=True)
     ]
     return {"count": len(tokens), "text": text, "token_ids": encoding.ids, "tokens": tokens}
-
-
-def _refused(name: str, reason: str, code: Code = Code.INVALID_INPUT) -> Failure:
-    return Failure(code, f"{name}: {reason}", name)

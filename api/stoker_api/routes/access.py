@@ -11,7 +11,7 @@ from stoker_api.http.errors import documented
 from stoker_api.routes.dependencies import CatalogsDep, FilesDep, JobsDep, KeysDep, QueriesDep
 from stoker_schemas.access import BrowserToken, TokenRequest, UsageList
 from stoker_schemas.base import quoted
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, refused
 from stoker_schemas.requests import UsageQuery
 
 router = APIRouter(prefix="/v1", tags=["access"], route_class=JsonRoute)
@@ -35,7 +35,7 @@ async def create_token(
     for index, model in enumerate(request.models):
         if not catalog.has(catalog.canonical(model)):
             place = f"models.{index}"
-            raise Failure(Code.MODEL_NOT_FOUND, f"{place}: There is no model {quoted(model)}.", place)
+            raise refused(place, f"There is no model {quoted(model)}.", Code.MODEL_NOT_FOUND)
     token, expires = keys.issue_token(caller.key, request)
     return BrowserToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
@@ -54,5 +54,5 @@ async def get_usage(
 ) -> UsageList:
     """The tenant's work by day and model, newest first. It stays after the jobs have gone."""
     if query.all_tenants and not caller.admin:
-        raise Failure(Code.FORBIDDEN, "all_tenants: Needs a key with role admin.", "all_tenants")
+        raise refused("all_tenants", "Needs a key with role admin.", Code.FORBIDDEN)
     return UsageList(data=await queries.usage(None if query.all_tenants else caller.tenant, query.days))

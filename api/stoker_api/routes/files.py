@@ -17,7 +17,7 @@ from stoker_api.jobs.token_limits import own_upload_key
 from stoker_api.routes.dependencies import BlobsDep, FilesDep, LimitsDep, SignerDep, TokensDep
 from stoker_api.routes.jobs import IdempotencyKey
 from stoker_schemas.base import Label, quoted
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import refused
 from stoker_schemas.files import File, FileDeleted, FilePage
 from stoker_store.files.records import FileRow
 
@@ -43,9 +43,9 @@ async def upload_file(
     ) as upload:
         purpose = upload.fields.pop("purpose", ["user_data"])[-1]
         if not re.fullmatch(_PURPOSE, purpose):
-            raise Failure(Code.INVALID_INPUT, f"purpose: Must be one word (got {quoted(purpose)}).", "purpose")
+            raise refused("purpose", f"Must be one word (got {quoted(purpose)}).")
         for name in upload.fields:
-            raise Failure(Code.INVALID_INPUT, f"{name}: The form takes one file and a purpose.", name)
+            raise refused(name, "The form takes one file and a purpose.")
         row = await upload.publish("file", purpose, own_upload_key(caller.grant, idempotency_key))
         if row.bytes != upload.drafts["file"][1].bytes:
             raise key_reused(idempotency_key, row.id)

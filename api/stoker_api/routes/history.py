@@ -8,7 +8,7 @@ from stoker_api.auth.dependencies import Admin, KeyHolder
 from stoker_api.http.errors import documented
 from stoker_api.routes.dependencies import HistoryDep, WorkerEventsDep
 from stoker_schemas.base import Label
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, refused
 from stoker_schemas.history import History, HistoryQuery, WorkerEventList
 from stoker_store.worker_events import EVENTS_KEPT
 
@@ -21,7 +21,7 @@ async def get_history(caller: KeyHolder, history: HistoryDep, query: Annotated[H
     tenant = query.tenant or (None if query.all_tenants else caller.tenant)
     if tenant != caller.tenant and not caller.admin:
         place = "tenant" if tenant else "all_tenants"
-        raise Failure(Code.FORBIDDEN, f"{place}: Needs a key with role admin.", place)
+        raise refused(place, "Needs a key with role admin.", Code.FORBIDDEN)
     return await history.read(reader=caller.tenant, minutes=query.minutes, tenant=tenant, model=query.model)
 
 

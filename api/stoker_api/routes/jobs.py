@@ -17,7 +17,7 @@ from stoker_api.models.catalog import Catalog
 from stoker_api.routes.dependencies import CatalogsDep, JobsDep, LongPollDep, QueriesDep, SettingsDep
 from stoker_api.streaming.long_poll import MAX_WAIT_SECONDS, EncodedJob
 from stoker_schemas.base import Label, quoted
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import refused
 from stoker_schemas.jobs import Cancelled, Deleted, Group, Job, JobPage, Status
 from stoker_schemas.kinds import KINDS
 from stoker_schemas.requests import AnyJobRequest, CancelRequest, JobFilter, JobQuery
@@ -70,7 +70,7 @@ async def list_jobs(
         page = await encode_page(await listings.finished(tenant, query, start), viewer, query, listings, jobs)
         return _json(page.to_json(f"end_{page.last.finish_number if page.last else start}"))
     if after is not None and not is_id("job", after):
-        raise Failure(Code.INVALID_INPUT, f"after: Must be a job's id (got {quoted(after)}).", "after")
+        raise refused("after", f"Must be a job's id (got {quoted(after)}).")
     found, stopped_at = await Search(listings, viewer, query).newest()
     page = await encode_page(found, viewer, query, listings, jobs)
     if stopped_at and not page.is_full:
@@ -137,7 +137,7 @@ def seconds_to_wait(prefer: str | None) -> float:
     if not found:
         return 0
     if found[1] is not None and not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?\s*", found[1]):
-        raise Failure(Code.INVALID_INPUT, f"Prefer: wait takes seconds (got {quoted(found[1])}).", "Prefer")
+        raise refused("Prefer", f"wait takes seconds (got {quoted(found[1])}).")
     return min(float(found[1] or MAX_WAIT_SECONDS), MAX_WAIT_SECONDS)
 
 
@@ -149,7 +149,7 @@ async def _finish_number(jobs: JobService, tenant: str, after: str | None) -> in
     if after is None or re.fullmatch("end_[0-9]{1,18}", after):
         return int(after[4:]) if after else 0
     if (number := (await jobs.find(tenant, after)).finish_number) is None:
-        raise Failure(Code.INVALID_INPUT, f"after: Job {after} has not ended.", "after")
+        raise refused("after", f"Job {after} has not ended.")
     return number
 
 

@@ -14,7 +14,7 @@ from stoker_api.jobs.queue_position import QueuePositions
 from stoker_api.streaming.hub import Budget, Hub
 from stoker_api.streaming.large_entries import LargeEntries
 from stoker_schemas.base import quoted
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.jobs import Status
 from stoker_store.jobs.outlines import Outlines
 from stoker_store.jobs.rows import JobRow, is_id
@@ -85,7 +85,7 @@ class Follower:
             row = self._row = await self._find()
             mistaken = epoch_of(self._after) > row.epoch + _MOST_LOST_EPOCHS
             if mistaken and not row.ended:
-                raise Failure(Code.INVALID_INPUT, f"after: The job has no event {self._after}.", "after")
+                raise refused("after", f"The job has no event {self._after}.")
         except BaseException:
             self._hub.forget(self._watch)
             raise

@@ -17,7 +17,7 @@ from stoker_api.streaming.status_feed import StatusFeed
 from stoker_schemas.access import Scope
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Limits
-from stoker_schemas.errors import Code, Failure, validated
+from stoker_schemas.errors import Code, Failure, refused, validated
 from stoker_schemas.requests import SocketOp
 from stoker_store.runtime.loops import Tasks
 
@@ -112,7 +112,7 @@ class SocketSession:
             await self._answer("ok", op)
             return await self._replace_feed(_WATCH, self._report_statuses)
         if op.job_id is None:
-            raise Failure(Code.INVALID_INPUT, f"job_id: Needed for {op.op}.", "job_id")
+            raise refused("job_id", f"Needed for {op.op}.")
         if op.op == "subscribe":
             return await self._subscribe(op, op.job_id)
         if op.op == "cancel":

@@ -13,9 +13,9 @@ from stoker_api.jobs.submit import Sender, new_job
 from stoker_api.workflows.dependencies import Services
 from stoker_api.workflows.parts import checked_request, dependency_failed, is_passing, read_parts, resolve_next
 from stoker_schemas.codec import Json, dumps
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.jobs import Status
-from stoker_schemas.references import Part, Resolver, Source, described, invalid
+from stoker_schemas.references import Part, Resolver, Source, described
 from stoker_schemas.workflows import MAX_JOBS, Step, check_fan_out, is_job
 from stoker_store.workflows import WorkflowRow
 
@@ -144,11 +144,11 @@ class Advance:
         resolver = Resolver(parts, self._services.settings.limits.max_body_bytes)
         items = await offload(resolver.resolve, self._steps[name].for_each, "for_each")
         if not isinstance(items, list):
-            raise invalid("for_each", f"Must give a list (got {described(items)}).")
+            raise refused("for_each", f"Must give a list (got {described(items)}).")
         check_fan_out(len(items))
         others = sum(state.get("total", 0) for other, state in self._states.items() if other != name)
         if others + len(items) > MAX_JOBS:
-            raise invalid(
+            raise refused(
                 "for_each", f"A workflow may have {MAX_JOBS:,} jobs, and this gives it {others + len(items):,}."
             )
         return items

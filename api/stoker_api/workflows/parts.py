@@ -13,9 +13,9 @@ from stoker_api.http.turns import offload
 from stoker_api.jobs.service import JobService
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Limits
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.jobs import Status
-from stoker_schemas.references import Part, Resolver, Source, invalid, part_at, too_large
+from stoker_schemas.references import Part, Resolver, Source, part_at, too_large
 from stoker_schemas.requests import JobRequest, job_request
 from stoker_schemas.workflows import Step
 from stoker_store.jobs.rows import JobRow
@@ -103,4 +103,4 @@ def _part_of(row: JobRow, source: Source, place: str) -> Part:
     try:
         return part_at(row.result, source.path, whose)
     except LookupError as error:
-        raise invalid(place, str(error)) from None
+        raise refused(place, str(error)) from None

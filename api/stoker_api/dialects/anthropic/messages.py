@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from stoker_api.dialects.anthropic.blocks import BlockStream, without_stop
 from stoker_api.dialects.anthropic.prompt import prompt_options, thinking_variables, thinks
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.chats import read_at, set_variables
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall, temperature_meant
 from stoker_schemas.anthropic import MessagesRequest, OutputFormat
 from stoker_schemas.codec import Json
 from stoker_schemas.declarations import tokens_cached, tokens_used
+from stoker_schemas.errors import refused
 from stoker_schemas.prompts import arguments_in
 from stoker_store.jobs.rows import JobRow
 

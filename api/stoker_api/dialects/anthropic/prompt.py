@@ -1,6 +1,5 @@
 """Turns the messages, tools and thinking of Anthropic's requests into a job's options."""
 
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.chats import hosted_tool, read_at, set_variables, unsupported_type
 from stoker_schemas.anthropic import (
     ClientTool,
@@ -12,7 +11,7 @@ from stoker_schemas.anthropic import (
     Turn,
 )
 from stoker_schemas.codec import Json
-from stoker_schemas.errors import validated
+from stoker_schemas.errors import refused, validated
 from stoker_schemas.reasoning_effort import effort_variables
 from stoker_schemas.responses import TextPart
 from stoker_schemas.tokenize import TokenizeRequest

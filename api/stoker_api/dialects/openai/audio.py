@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Iterable
 
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall
 from stoker_schemas.codec import Json
+from stoker_schemas.errors import refused
 from stoker_schemas.openai import AudioRequest
 from stoker_schemas.transcripts import MEDIA_TYPES, render
 from stoker_schemas.whisper import WhisperResult

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import ClassVar
 
-from stoker_api.dialects.call import Call, refused
+from stoker_api.dialects.call import Call
 from stoker_api.dialects.openai.vllm_names import rename_vllm_fields
 from stoker_schemas import __version__
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.declarations import tokens_cached
+from stoker_schemas.errors import refused
 from stoker_schemas.generation import MAX_SEQUENCES
 from stoker_schemas.openai import ChatRequest, OpenAiRequest, TextRequest
 from stoker_schemas.requests import JobRequest

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.chats import CACHE_MARKS, allowed_tools, sendable_arguments, set_effort, without
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import FINISH_REASONS, TextCall, utf_8
 from stoker_api.dialects.tgi import structure
 from stoker_schemas.codec import Json
+from stoker_schemas.errors import refused
 from stoker_schemas.openai import ChatRequest, ResponseFormat
 from stoker_schemas.tgi import TgiGrammar
 from stoker_store.jobs.rows import JobRow

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import FINISH_REASONS, TextCall
 from stoker_schemas.codec import Json
+from stoker_schemas.errors import refused
 from stoker_schemas.openai import MAX_PROMPTS, CompletionRequest
 from stoker_store.jobs.rows import JobRow
 

@@ -4,10 +4,10 @@ import base64
 import math
 import struct
 
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall
 from stoker_schemas.codec import Json
+from stoker_schemas.errors import refused
 from stoker_schemas.openai import EmbeddingRequest
 
 

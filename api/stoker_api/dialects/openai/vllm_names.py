@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from stoker_api.dialects.call import refused
 from stoker_api.http.json_limits import parse
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json
 from stoker_schemas.config import Limits
-from stoker_schemas.errors import Failure
+from stoker_schemas.errors import Failure, refused
 from stoker_schemas.structured import MAX_BYTES
 
 _RENAMED = {"include_stop_str_in_output": "include_stop", "truncate_prompt_tokens": "truncate"}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.chats import allowed_tools, hosted_tool, read_at, set_effort, without
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.base import OpenAiCall, temperature_meant
@@ -12,7 +11,7 @@ from stoker_api.dialects.responses.events import ResponseEvents, error_event
 from stoker_api.dialects.responses.objects import response_object
 from stoker_api.dialects.responses.record import RECORD_KEY, Record
 from stoker_schemas.codec import Json
-from stoker_schemas.errors import Failure
+from stoker_schemas.errors import Failure, refused
 from stoker_schemas.responses import ResponseRequest, TextFormat
 from stoker_schemas.tools import Function
 from stoker_store.jobs.rows import JobRow

@@ -6,7 +6,6 @@ import contextlib
 from fastapi import Response
 
 from stoker_api.auth.caller import Caller
-from stoker_api.dialects.call import refused
 from stoker_api.dialects.responses.call import ResponseCall
 from stoker_api.dialects.responses.objects import conversation_after, response_object
 from stoker_api.dialects.responses.record import Record, job_id_of, record_in
@@ -20,7 +19,7 @@ from stoker_api.streaming.sockets import OpenSockets
 from stoker_schemas.base import quoted
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Limits
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.jobs import Status
 from stoker_schemas.references import has_references
 from stoker_schemas.responses import ResponseRequest

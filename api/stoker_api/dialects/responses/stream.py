@@ -19,7 +19,7 @@ from stoker_api.streaming.follower import FollowerFactory
 from stoker_api.streaming.hub import Budget
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_schemas.codec import Json, loads
-from stoker_schemas.errors import Code, Failure
+from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.jobs import ENDED
 from stoker_store.jobs.rows import TAKEN_BACK
 
@@ -30,7 +30,7 @@ _LAST_BEFORE_OUTPUT = 1
 def check_can_resume(warnings: list[Json], starting_after: int) -> None:
     if starting_after > _LAST_BEFORE_OUTPUT and any(warning["code"] == TAKEN_BACK["code"] for warning in warnings):
         reason = "The job changed workers, and may have taken back text that was sent. Read it from the start."
-        raise Failure(Code.TAKEN_BACK, f"starting_after: {reason}", "starting_after")
+        raise refused("starting_after", reason, Code.TAKEN_BACK)
 
 
 class ResponseStream(Response):
