@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from stoker_schemas.base import Answer, quoted
 from stoker_schemas.codec import Json, storable
+from stoker_schemas.places import dotted
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -135,7 +136,7 @@ def describe(error: Mapping[str, Any], skip: int = 0) -> tuple[str, str]:
     """The dotted field and a sentence for one Pydantic error, less the first `skip` parts of its path."""
     context = error.get("ctx") or {}
     path = [*error["loc"][skip:], *([context["field"]] if error["type"] == "refused" else [])]
-    field = storable(".".join(map(str, path)), 200)
+    field = dotted(tuple(path))
     reason = error["msg"].removeprefix("Value error, ").rstrip(".")
     if error["type"] not in ("refused", "explained", "missing"):
         reason += f" (got {quoted(error['input'])})"

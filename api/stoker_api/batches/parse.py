@@ -1,11 +1,10 @@
 """What the lines of a batch ask for."""
 
-import asyncio
-import time
 from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple
 
 from stoker_api.batches.jsonl import Line, read_lines
+from stoker_api.batches.pacing import Pacer
 from stoker_api.dialects.call import Call
 from stoker_api.dialects.lookups import Lookups
 from stoker_api.dialects.openai.chat import Chat
@@ -27,7 +26,6 @@ from stoker_store.batches import BatchRow
 from stoker_store.files.blobs import Blobs
 from stoker_store.files.records import Files
 
-_PAUSE_EVERY_SECONDS = 0.005
 _LONG_LINE = 2**14
 
 
@@ -75,19 +73,17 @@ class LineParser:
     ) -> AsyncGenerator[tuple[Line, ParsedLine], None]:
         """From the line with this number, which begins at byte `start`."""
         file = await self._files.find(batch.tenant, batch.request["input_file_id"])
-        paused_at, skipped = time.monotonic(), set(batch.skipped_lines)
+        pacer = Pacer()
+        skipped = set(batch.skipped_lines)
         async for line in read_lines(self._blobs, file, self._limits.max_body_bytes, number, start):
             if line.number in skipped:
                 continue
-            # Endless blank lines end as too many requests do.
             if isinstance(line.text, str) and len(line.text) > _LONG_LINE:
                 yield line, await in_turn(_parse, line, batch, self._limits)
             elif line.text or line.number > 20 * MAX_LINES:
+                # Endless blank lines end as too many requests do.
                 yield line, _parse(line, batch, self._limits)
-            # This process also serves live streams.
-            if time.monotonic() > paused_at + _PAUSE_EVERY_SECONDS:
-                await asyncio.sleep(0.001)
-                paused_at = time.monotonic()
+            await pacer.pause_if_due()
 
 
 def _parse(line: Line, batch: BatchRow, limits: Limits) -> ParsedLine:

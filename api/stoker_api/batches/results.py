@@ -1,13 +1,12 @@
 """Writes a batch's output and error files, in the order of its lines."""
 
-import asyncio
 import logging
 import tempfile
-import time
 from collections.abc import AsyncIterator
 from typing import IO, NamedTuple
 
 from stoker_api.auth.signed_urls import UrlSigner
+from stoker_api.batches.pacing import Pacer
 from stoker_api.batches.parse import LineParser
 from stoker_api.dialects.call import Call, succeeded
 from stoker_api.dialects.lookups import Lookups
@@ -22,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _LINES_AT_ONCE = 32
 _CHUNK_BYTES = 2**20
-_PAUSE_EVERY_SECONDS = 0.005
 
 
 class _Line(NamedTuple):
@@ -101,7 +99,7 @@ class ResultWriter:
             refusals = (
                 await self._batches.refusals(batch, group[0].number, len(group)) if len(jobs) < len(group) else {}
             )
-            paused_at = time.monotonic()
+            pacer = Pacer()
             for line in group:
                 row = jobs.get(line.number)
                 try:
@@ -115,10 +113,7 @@ class ResultWriter:
                     outcome = _failed(line.number, row, failure)
                 head = {"id": f"{batch.id}_{line.number}", "custom_id": line.custom_id, "line": line.number}
                 yield head | outcome | ({"warnings": row.warnings} if row and row.warnings else {})
-                # This process also serves live streams.
-                if time.monotonic() > paused_at + _PAUSE_EVERY_SECONDS:
-                    await asyncio.sleep(0.001)
-                    paused_at = time.monotonic()
+                await pacer.pause_if_due()
 
     async def _answer(self, call: Call | Failure | None, row: JobRow) -> object:
         if isinstance(call, Failure):

@@ -15,13 +15,13 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from stoker_api.dialects.call import Call
+from stoker_api.http.bodies import NOT_BUFFERED
 from stoker_api.http.errors import error_body, error_response
 from stoker_schemas.codec import dumps
 from stoker_schemas.errors import Failure
 
 log = logging.getLogger(__name__)
 
-NOT_BUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _EMPTY_DEFLATE_BLOCK = b"\x00\x00\x00\xff\xff"
 _GZIP = 16 + zlib.MAX_WBITS
 

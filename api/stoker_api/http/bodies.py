@@ -9,13 +9,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from stoker_api.http.json_limits import count_values
-from stoker_api.http.json_limits import parse as parse
+from stoker_api.http.json_limits import count_values, parse
 from stoker_api.http.memory import SMALL_BYTES, current_hold
 from stoker_api.http.turns import offload
 from stoker_schemas.codec import dumps
 from stoker_schemas.config import Limits
 from stoker_schemas.errors import Code, Failure
+
+NOT_BUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+"""The headers of an answer that proxies must pass on as it comes."""
 
 # Or a client could keep its memory for ever, by sending a byte now and then.
 _SLOWEST_BYTES_PER_SECOND = 500

@@ -33,7 +33,7 @@ class JobService:
         """It may lack its large values, which `load` adds."""
         row = await self._store.outlines.get(job_id) if is_id("job", job_id) else None
         if row is None or row.tenant != tenant:
-            raise _not_found(job_id)
+            raise job_not_found(job_id)
         # Callers that ask together are given one row, and events are folded into a running job's.
         return row.copy() if row.status == Status.RUNNING else replace(row)
 
@@ -44,7 +44,7 @@ class JobService:
         await current_hold().reserve(COPIES_WHILE_LOADING * await self._store.outlines.size(row.id))
         if loaded := await self._store.transitions.large_values.load(row):
             return loaded
-        raise _not_found(row.id)
+        raise job_not_found(row.id)
 
     async def find_ended(self, tenant: str, job_id: str, to_be: str) -> JobRow:
         row = await self.find(tenant, job_id)
@@ -118,5 +118,5 @@ class JobService:
         return self._signer.job(row.to_json())
 
 
-def _not_found(job_id: str) -> Failure:
+def job_not_found(job_id: str) -> Failure:
     return Failure(Code.JOB_NOT_FOUND, f"There is no job {quoted(job_id)}.")

@@ -15,8 +15,8 @@ from stoker_api.dialects.openai.images import Images
 from stoker_api.dialects.openai.speech import Speech
 from stoker_api.dialects.rerank import Rerank
 from stoker_api.dialects.response import ResponseFactory
-from stoker_api.http.bodies import parse
 from stoker_api.http.errors import documented_for_openai
+from stoker_api.http.json_limits import parse
 from stoker_api.http.uploads import Upload, form_body
 from stoker_api.routes.dependencies import FilesDep, FleetViewDep, LimitsDep, RespondDep
 from stoker_schemas import speech

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from stoker_api.auth.caller import Caller
 from stoker_api.auth.dependencies import Reader
+from stoker_api.http.bodies import NOT_BUFFERED
 from stoker_api.http.errors import documented
 from stoker_api.http.metering import PIECE_BYTES
 from stoker_api.routes.dependencies import FollowDep, SocketsDep
@@ -23,7 +24,6 @@ router = APIRouter(tags=["events"])
 
 After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the event with this `seq`.")]
 
-SSE_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _EXAMPLE = 'id: 1\nevent: queued\ndata: {"job_id":"job_…","seq":1,"type":"queued","data":{"queue":null}}\n\n'
 
 
@@ -70,7 +70,7 @@ class _EventStream(Response):
                 if follower.finished:
                     return await super().__call__(scope, receive, send)
                 async with contextlib.aclosing(_frames(follower)) as frames:
-                    return await StreamingResponse(frames, 200, SSE_HEADERS, "text/event-stream")(scope, receive, send)
+                    return await StreamingResponse(frames, 200, NOT_BUFFERED, "text/event-stream")(scope, receive, send)
 
 
 async def _frames(follower: Follower) -> AsyncGenerator[str, None]:

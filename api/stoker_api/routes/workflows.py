@@ -12,13 +12,12 @@ from starlette.types import Receive, Scope, Send
 
 from stoker_api.auth.caller import Caller
 from stoker_api.auth.dependencies import KeyHolder
-from stoker_api.http.bodies import JsonRoute, json_response
+from stoker_api.http.bodies import NOT_BUFFERED, JsonRoute, json_response
 from stoker_api.http.errors import documented
 from stoker_api.http.memory import current_hold
 from stoker_api.jobs.submit import Sender
 from stoker_api.routes.dependencies import SocketsDep, WorkflowsDep
 from stoker_api.routes.jobs import IdempotencyKey, Prefer, seconds_to_wait
-from stoker_api.routes.sse import SSE_HEADERS
 from stoker_api.state import PING_SECONDS
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_api.workflows.service import WorkflowService
@@ -128,7 +127,7 @@ class _EventStream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._sockets.admit(self._caller.key) as budget:
             async with contextlib.aclosing(self._workflows.states(self._workflow, budget)) as states:
-                await StreamingResponse(_frames(states), 200, SSE_HEADERS, "text/event-stream")(scope, receive, send)
+                await StreamingResponse(_frames(states), 200, NOT_BUFFERED, "text/event-stream")(scope, receive, send)
 
 
 async def _frames(states: AsyncGenerator[Json | None, None]) -> AsyncGenerator[str, None]:

@@ -11,9 +11,9 @@ from typing import Protocol, Self
 
 from stoker_api.auth.signed_urls import UrlSigner
 from stoker_api.jobs.queue_position import QueuePositions
+from stoker_api.jobs.service import job_not_found
 from stoker_api.streaming.hub import Budget, Hub
 from stoker_api.streaming.large_entries import LargeEntries
-from stoker_schemas.base import quoted
 from stoker_schemas.errors import Code, Failure, refused
 from stoker_schemas.jobs import Status
 from stoker_store.jobs.outlines import Outlines
@@ -162,7 +162,7 @@ class Follower:
     async def _find(self) -> JobRow:
         row = await self._outlines.get(self._job_id) if is_id("job", self._job_id) else None
         if row is None or row.tenant != self._tenant:
-            raise Failure(Code.JOB_NOT_FOUND, f"There is no job {quoted(self._job_id)}.")
+            raise job_not_found(self._job_id)
         return row
 
     async def _read(self, row: JobRow) -> tuple[list[Entry], bool]:

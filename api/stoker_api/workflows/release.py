@@ -4,9 +4,7 @@ import asyncio
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import partial, reduce
-from operator import getitem
-from typing import Any
+from functools import partial
 
 from stoker_api.http.turns import offload
 from stoker_api.jobs.prepare import Preparer, addresses_in
@@ -16,6 +14,7 @@ from stoker_api.workflows.parts import checked_request, dependency_failed, is_pa
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.inputs import JobInput
+from stoker_schemas.places import put
 from stoker_schemas.references import Resolver, sources_in
 from stoker_store.jobs.rows import JobRow
 from stoker_store.jobs.transitions import NewJob
@@ -129,9 +128,7 @@ class Releaser:
                     if (await self._jobs.find(row.tenant, row.id)).ended:
                         raise Failure(Code.STOPPED, "The job has ended.")
                     file_ids[address] = await self._fetcher.fetch(row, option, address)
-            *path, last = job_input.place_of_file(option)
-            holder: Any = reduce(getitem, path, values)  # type: ignore[arg-type]
-            holder[last] = file_ids[address]
+            put(values, tuple(job_input.place_of_file(option)), file_ids[address])
 
     async def _release_resolved(self, jobs: list[NewJob]) -> list[bool]:
         self._send_tickets(released := await self._store.transitions.release_resolved(jobs))

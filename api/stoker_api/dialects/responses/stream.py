@@ -14,7 +14,7 @@ from stoker_api.dialects.call import named_events
 from stoker_api.dialects.deltas import DeltaReader
 from stoker_api.dialects.responses.events import ResponseEvents, error_event
 from stoker_api.dialects.responses.record import Record
-from stoker_api.dialects.writers import NOT_BUFFERED
+from stoker_api.http.bodies import NOT_BUFFERED
 from stoker_api.streaming.follower import FollowerFactory
 from stoker_api.streaming.hub import Budget
 from stoker_api.streaming.sockets import OpenSockets
