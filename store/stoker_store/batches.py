@@ -14,7 +14,7 @@ from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import ENDED, Status
 from stoker_store.jobs import rows
 from stoker_store.jobs.deliveries import pending_webhook
-from stoker_store.jobs.rows import JobRow, is_id, new_id
+from stoker_store.jobs.rows import AFTER_EVERY_ID, JobRow, is_id, new_id
 from stoker_store.jobs.totals import sums_over, totals_of
 from stoker_store.postgres.database import Database
 
@@ -204,8 +204,8 @@ class Batches:
         raise Failure(Code.BATCH_NOT_FOUND, f"There is no batch {quoted(batch_id)}.")
 
     async def newest(self, tenant: str, before: str | None, limit: int) -> list[BatchRow]:
-        # "~" sorts after every id.
-        return [BatchRow(*row) for row in await self._fetch(_NEWEST, tenant=tenant, before=before or "~", limit=limit)]
+        found = await self._fetch(_NEWEST, tenant=tenant, before=before or AFTER_EVERY_ID, limit=limit)
+        return [BatchRow(*row) for row in found]
 
     async def request_cancel(self, tenant: str, batch_id: str | None) -> None:
         """With no id, of all the tenant's batches."""

@@ -12,9 +12,8 @@ from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.jobs import Status
-from stoker_schemas.kinds import understood
 from stoker_store.jobs.deliveries import DELETED
-from stoker_store.jobs.rows import is_id, iso
+from stoker_store.jobs.rows import AFTER_EVERY_ID, is_id, iso, understood_needs
 from stoker_store.jobs.totals import sums_over, totals_of
 from stoker_store.jobs.waits import unfinished_in
 from stoker_store.postgres.database import Database
@@ -193,7 +192,7 @@ _PURGE = text("""
 class Workflows:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._fetch, self._lease_seconds = database.fetch, settings.lease_seconds
-        self._understood = "{" + ",".join(understood()) + "}"
+        self._understood = understood_needs()
 
     async def create(self, new: NewWorkflow) -> WorkflowRow | None:
         """None if its idempotency key is taken. A retry gets the jobs that succeeded before."""
@@ -225,8 +224,7 @@ class Workflows:
         return int((await self._fetch(_COUNT_UNFINISHED, tenant=tenant, most=most))[0][0])
 
     async def newest(self, tenant: str, before: str | None, limit: int) -> list[WorkflowRow]:
-        # "~" sorts after every id.
-        found = await self._fetch(_NEWEST, reader=tenant, tenant=tenant, before=before or "~", limit=limit)
+        found = await self._fetch(_NEWEST, reader=tenant, tenant=tenant, before=before or AFTER_EVERY_ID, limit=limit)
         return [WorkflowRow(*row) for row in found]
 
     async def to_json(self, workflow: WorkflowRow, with_jobs: bool = True) -> Json:

@@ -9,8 +9,8 @@ from stoker_api.jobs.pages import in_reads, memory_for
 from stoker_api.jobs.viewer import Viewer
 from stoker_schemas.codec import dumps
 from stoker_schemas.requests import JobQuery
-from stoker_store.jobs.listings import AFTER_EVERY_ID, Entry, Listings, Page, Searched
-from stoker_store.jobs.rows import first_id_at
+from stoker_store.jobs.listings import Entry, Listings, Page, Searched
+from stoker_store.jobs.rows import AFTER_EVERY_ID, first_id_at
 
 MOST_JOBS = 10_000
 _MOST_BYTES = 2**24

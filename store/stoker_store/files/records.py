@@ -18,7 +18,7 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_store.files.blobs import Blobs
 from stoker_store.files.erasure import AT_ONCE, Eraser
-from stoker_store.jobs.rows import JobRow, is_id, new_id
+from stoker_store.jobs.rows import AFTER_EVERY_ID, JobRow, is_id, new_id
 from stoker_store.jobs.waits import has_waiting_child
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import files, secrets
@@ -169,8 +169,7 @@ class Files:
         ascending: bool,
     ) -> list[FileRow]:
         key = files.c.live_id
-        # "~" sorts after every id.
-        past, order = (key > (after or ""), key.asc()) if ascending else (key < (after or "~"), key.desc())
+        past, order = (key > (after or ""), key.asc()) if ascending else (key < (after or AFTER_EVERY_ID), key.desc())
         query = select(*files.c[FileRow._fields]).where(files.c.tenant == tenant, past)
         query = query.where(files.c.purpose == purpose) if purpose else query
         return [FileRow(*row) for row in await self._fetch(query.order_by(order).limit(limit))]

@@ -2,9 +2,8 @@
 
 from sqlalchemy import text
 
+from stoker_store.jobs.large_values import SLOW_BYTES_PER_SECOND
 from stoker_store.postgres.database import Database
-
-_SLOW_BYTES_PER_SECOND = 500_000
 
 # An attempt deletes its own events as it goes. What it leaves at its end goes here, or else with its job.
 _PUT = text("""
@@ -44,4 +43,4 @@ class LargeEvents:
         await self._database.fetch(_DELETE, id=job_id, after=after, before=before)
 
     def _timeout(self, size: int) -> float:
-        return self._database.timeout + size / _SLOW_BYTES_PER_SECOND
+        return self._database.timeout + size / SLOW_BYTES_PER_SECOND

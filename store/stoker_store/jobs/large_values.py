@@ -19,7 +19,8 @@ from stoker_store.postgres.grouping import LARGE_BYTES
 
 # The rows of one statement share this between their inputs, and as much between their results.
 _STATEMENT_BYTES = 2 * 2**20
-_SLOW_BYTES_PER_SECOND = 500_000.0
+SLOW_BYTES_PER_SECOND = 500_000.0
+"""A statement that moves large values gets as much more time as they would take at this speed."""
 _INPUT, _RESULT = ("input",), ("result", "checkpoint", "details")
 
 
@@ -76,7 +77,7 @@ class LargeValues:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._bytes_per_second = _SLOW_BYTES_PER_SECOND
+        self._bytes_per_second = SLOW_BYTES_PER_SECOND
         self._connection = asyncio.Lock()
         self._tenants: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -134,4 +135,4 @@ class LargeValues:
     def _note_speed(self, bytes_per_second: float) -> None:
         """Over a link that is slower than expected, each try gets up to twice as long as the last."""
         expected = max(bytes_per_second, self._bytes_per_second) / 2
-        self._bytes_per_second = min(_SLOW_BYTES_PER_SECOND, expected)
+        self._bytes_per_second = min(SLOW_BYTES_PER_SECOND, expected)

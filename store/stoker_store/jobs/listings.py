@@ -17,15 +17,13 @@ from stoker_schemas.config import Settings
 from stoker_schemas.jobs import ENDED, Status
 from stoker_schemas.requests import JobFilter, JobQuery
 from stoker_store.jobs.deliveries import DELETED
-from stoker_store.jobs.rows import FIELDS, WAITING, JobRow
+from stoker_store.jobs.large_values import SLOW_BYTES_PER_SECOND
+from stoker_store.jobs.rows import AFTER_EVERY_ID, FIELDS, WAITING, JobRow
 from stoker_store.postgres.database import Database
 
 # A brief page keeps little of what it reads, so it may read several pages' worth, one after another.
 _BRIEF_READS = 8
-_SLOWEST_BYTES_PER_SECOND = 500_000
 _UNFINISHED = [status for status in Status if status not in ENDED]
-# "~" sorts after every id.
-AFTER_EVERY_ID = "~"
 _MATCHES = f"""
     status = ANY(CAST(:statuses AS text[])) AND kind = coalesce(:kind, kind)
     AND (CAST(:model AS text) IS NULL OR model IN (:model, '{WAITING}' || :model))
@@ -194,7 +192,7 @@ class Listings:
         return dict(+sums)
 
     def _timeout_for(self, entries: Sequence[Entry]) -> float:
-        return self._timeout + sum(entry.size for entry in entries) / _SLOWEST_BYTES_PER_SECOND
+        return self._timeout + sum(entry.size for entry in entries) / SLOW_BYTES_PER_SECOND
 
     def _most_bytes(self, query: JobQuery) -> int:
         return self.page_bytes * (_BRIEF_READS if query.brief else 1)

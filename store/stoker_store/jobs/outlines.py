@@ -4,12 +4,11 @@ from sqlalchemy import text
 
 from stoker_schemas.codec import dumps
 from stoker_store.jobs.large_values import without_large_values
-from stoker_store.jobs.rows import JobRow
+from stoker_store.jobs.rows import IDS, JobRow
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.grouping import Grouper
 
-_IDS = "ARRAY(SELECT json_array_elements_text(CAST(:ids AS json)))"
-_GET = text(without_large_values(f"(SELECT * FROM jobs WHERE id = ANY({_IDS}))"))
+_GET = text(without_large_values(f"(SELECT * FROM jobs WHERE id = ANY({IDS}))"))
 _SIZE = text("""
     SELECT octet_length(input::text) + coalesce(octet_length(result::text), 0)
         + coalesce(octet_length(checkpoint::text), 0) + coalesce(octet_length(details::text), 0)

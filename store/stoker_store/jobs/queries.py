@@ -12,16 +12,15 @@ from stoker_schemas.config import Settings
 from stoker_store.jobs import order
 from stoker_store.jobs.large_values import without_large_values
 from stoker_store.jobs.listings import Listings
-from stoker_store.jobs.rows import COLUMNS, JobRow
+from stoker_store.jobs.rows import COLUMNS, IDS, JobRow
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.revision import VERSION_TABLE, revision_in
 
 EXACT_POSITIONS = 1000
 
-_IDS = "ARRAY(SELECT json_array_elements_text(CAST(:ids AS json)))"
-_GET = text(f"SELECT {COLUMNS} FROM jobs WHERE id = ANY({_IDS})")
+_GET = text(f"SELECT {COLUMNS} FROM jobs WHERE id = ANY({IDS})")
 _BY_KEY = text(without_large_values("(SELECT * FROM jobs WHERE tenant = :tenant AND idempotency_key = :key)"))
-_VERSIONS = text(f"SELECT id, epoch, status, result_seq FROM jobs WHERE id = ANY({_IDS})")
+_VERSIONS = text(f"SELECT id, epoch, status, result_seq FROM jobs WHERE id = ANY({IDS})")
 # With many tenants waiting, each one's line is read less deeply, so that the statement stays cheap.
 _POSITIONS = text(f"""
     WITH RECURSIVE {order.WAITING}, eligible AS MATERIALIZED (
@@ -29,7 +28,7 @@ _POSITIONS = text(f"""
         FROM waiting
     ), heads AS ({order.heads(order.QUEUED)}), {order.IN_TURN}
     SELECT id, position FROM (SELECT id, row_number() OVER ({order.BY_TURN}) AS position FROM in_turn) AS numbered
-    WHERE position <= {EXACT_POSITIONS} AND id = ANY({_IDS})
+    WHERE position <= {EXACT_POSITIONS} AND id = ANY({IDS})
 """)
 _CLAIMABLE = text(f"""
     WITH RECURSIVE {order.eligible(":limit")}

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from stoker_schemas.codec import Json
 from stoker_schemas.events import cut_short, fold, fold_job_fields
 from stoker_schemas.jobs import ENDED, Job, Status
-from stoker_schemas.kinds import KINDS, RESULT_FILES, RULES, lists_its_files
+from stoker_schemas.kinds import KINDS, RESULT_FILES, RULES, lists_its_files, understood
 
 TAKEN_BACK = {
     "code": "output_taken_back",
@@ -19,6 +19,9 @@ TAKEN_BACK = {
 
 WAITING = "waiting:"
 """Put before the model of a job that is not yet due. No pool has such a name, so no release's workers claim it."""
+
+AFTER_EVERY_ID = "~"
+"""It sorts after every id, so a listing of the newest starts here."""
 
 _last_stamp = 0
 
@@ -212,6 +215,13 @@ class JobRow:
 # Listed by name, so that a newer schema's extra columns do no harm.
 FIELDS = [field.name for field in fields(JobRow) if field.name not in ("input_omitted", "result_omitted", "waiting")]
 COLUMNS = ", ".join(f"jobs.{name}" for name in FIELDS)
+IDS = "ARRAY(SELECT json_array_elements_text(CAST(:ids AS json)))"
+"""The parameter `ids`, which is sent as JSON, as an array."""
+
+
+def understood_needs() -> str:
+    """The parameter `understood`: every need that this release meets, as the text of an array."""
+    return "{" + ",".join(understood()) + "}"
 
 
 def _detail_names() -> set[str]:

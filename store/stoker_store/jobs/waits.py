@@ -7,8 +7,7 @@ from sqlalchemy import text
 
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
-from stoker_schemas.kinds import understood
-from stoker_store.jobs.rows import WAITING
+from stoker_store.jobs.rows import WAITING, understood_needs
 from stoker_store.postgres.database import Database
 
 FETCHING = "fetch:"
@@ -128,7 +127,7 @@ class Wait(NamedTuple):
 class Waits:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._fetch, self._lease_seconds = database.fetch, settings.lease_seconds
-        self._understood = "{" + ",".join(understood()) + "}"
+        self._understood = understood_needs()
 
     async def follow_endings(self) -> int:
         """Make the children and the workflows of some ended jobs due. Returns how many rows that took."""

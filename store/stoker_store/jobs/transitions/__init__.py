@@ -12,9 +12,9 @@ from stoker_schemas.access import SubmitGrant
 from stoker_schemas.codec import Json, dumps
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
-from stoker_schemas.kinds import KINDS, understood
+from stoker_schemas.kinds import KINDS
 from stoker_store.jobs.large_values import LargeValues
-from stoker_store.jobs.rows import JobRow
+from stoker_store.jobs.rows import JobRow, understood_needs
 from stoker_store.jobs.transitions import statements
 from stoker_store.jobs.transitions.values import Cache, Claim, NewJob, Partial, Reason, RecentJob
 from stoker_store.postgres.database import Database
@@ -29,7 +29,7 @@ class Transitions:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._fetch, self._settings = database.fetch, settings
         self.large_values = LargeValues(database)
-        self._understood = "{" + ",".join(understood()) + "}"
+        self._understood = understood_needs()
 
     async def submit(self, jobs: list[NewJob]) -> list[JobRow | None]:
         """Each job's row, or None where its idempotency key is taken."""
