@@ -62,7 +62,8 @@ class LiveConfig:
     """The file's models and tenants, with the latest changes that this process has read."""
 
     def __init__(self, settings: Settings) -> None:
-        self.file_models, self.file_tenants = settings.models, settings.tenants
+        self.file_models = settings.models
+        self.file_tenants = settings.tenants
         self.apply("", Changes())
 
     def apply(self, version: str, changes: Changes) -> None:

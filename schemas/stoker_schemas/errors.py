@@ -101,7 +101,9 @@ class Failure(Exception):
 
     def __init__(self, code: Code, message: str, param: str | None = None, retry_after: int = 1) -> None:
         super().__init__(message)
-        self.code, self.message, self.param = code, storable(message), param and storable(param, 200)
+        self.code = code
+        self.message = storable(message)
+        self.param = param and storable(param, 200)
         self.retry_after = retry_after
         self.lasting = False
         """It is a job's last word, so asking again would not help."""

@@ -42,7 +42,8 @@ class Checked(NamedTuple):
 
 class InputSchema:
     def __init__(self, schema: Json) -> None:
-        self._schema, self._parts = schema, dict(walk(schema))
+        self._schema = schema
+        self._parts = dict(walk(schema))
         # With a registry of its own, jsonschema fetches no `$ref`.
         self._validator = _Validator(schema, registry=Registry())
 

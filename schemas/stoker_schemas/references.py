@@ -116,7 +116,9 @@ class Resolver:
     """Fills in one value. It counts as it goes, since a `$join` could repeat a large part until memory ran out."""
 
     def __init__(self, parts: Mapping[Source, Part], most_bytes: int, item: Any = None) -> None:
-        self._parts, self._most, self._item = parts, most_bytes, item
+        self._parts = parts
+        self._most = most_bytes
+        self._item = item
         self.bytes = 0
 
     def resolve(self, value: Any, place: str) -> Any:

@@ -181,7 +181,8 @@ _PURGE = text(f"""
 
 class Batches:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._settings = database.fetch, settings
+        self._fetch = database.fetch
+        self._settings = settings
 
     async def create(self, tenant: str, request: Json, key: str | None, retry_of: str | None = None) -> BatchRow:
         """The new batch, or the one that has this key. A retry skips the lines that have succeeded."""

@@ -191,7 +191,8 @@ _PURGE = text("""
 
 class Workflows:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._lease_seconds = database.fetch, settings.lease_seconds
+        self._fetch = database.fetch
+        self._lease_seconds = settings.lease_seconds
         self._understood = understood_needs()
 
     async def create(self, new: NewWorkflow) -> WorkflowRow | None:

@@ -16,7 +16,8 @@ from stoker_store.redis.entries import Entry
 
 class UrlSigner:
     def __init__(self, files: Files, settings: Settings) -> None:
-        self._files, self._seconds = files, settings.signed_url_seconds
+        self._files = files
+        self._seconds = settings.signed_url_seconds
         self._base = (settings.public_url or settings.api_url).rstrip("/")
         self._prefix = settings.path_prefix
         self._key = b""

@@ -10,7 +10,8 @@ from stoker_schemas.openai import RerankRequest
 
 class Rerank(OpenAiCall):
     def __init__(self, request: RerankRequest) -> None:
-        self._request, self._documents = request, list(map(_text_of, request.documents))
+        self._request = request
+        self._documents = list(map(_text_of, request.documents))
         options = {"query": request.query, "documents": self._documents, "top_n": request.top_n or None}
         self.requests = [self.job_for(request, "rerank", options | {"truncate": request.truncate})]
 

@@ -29,11 +29,13 @@ class Generate(Call):
     }
 
     def __init__(self, request: TgiRequest, model: str | None, stream: bool, in_list: bool = False) -> None:
-        self.stream, self._in_list = stream, in_list
+        self.stream = stream
+        self._in_list = in_list
         parameters = self._parameters = request.parameters
         self._opening = request.inputs if parameters.return_full_text else ""
         self._detailed = parameters.details or parameters.decoder_input_details
-        self._sent, self._pending = 0, ""
+        self._sent = 0
+        self._pending = ""
         warpers = {
             name: value
             for name, neutral in _WARPERS.items()

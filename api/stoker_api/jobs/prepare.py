@@ -25,7 +25,9 @@ class Preparer:
     """Each method raises `Failure` for a job that cannot run."""
 
     def __init__(self, store: Store, settings: Settings, catalogs: TenantCatalogs) -> None:
-        self._store, self._settings, self._catalogs = store, settings, catalogs
+        self._store = store
+        self._settings = settings
+        self._catalogs = catalogs
 
     def check_options(self, tenant: str, is_admin: bool, options: JobOptions) -> None:
         limits = self._settings.tenant(tenant)

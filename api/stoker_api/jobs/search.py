@@ -27,7 +27,10 @@ class Found(NamedTuple):
 
 class Search:
     def __init__(self, listings: Listings, viewer: Viewer, query: JobQuery, most_jobs: int = MOST_JOBS) -> None:
-        self._listings, self._viewer, self._query, self._most_jobs = listings, viewer, query, most_jobs
+        self._listings = listings
+        self._viewer = viewer
+        self._query = query
+        self._most_jobs = most_jobs
         self._text = _folded(query.q or "")
 
     async def newest(self) -> Found:

@@ -30,7 +30,9 @@ class Tokenizer(NamedTuple):
 
 class Catalog:
     def __init__(self, settings: Settings, fleet_view: FleetView, fleet: Fleet) -> None:
-        self._models, self._fleet_view, self._fleet = settings.models, fleet_view, fleet
+        self._models = settings.models
+        self._fleet_view = fleet_view
+        self._fleet = fleet
         self._defaults = {config.task: name for name, config in reversed(settings.models.items())}
         self._names = {config.source: name for name, config in reversed(settings.models.items())}
         for name, config in settings.models.items():

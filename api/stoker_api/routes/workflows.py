@@ -122,7 +122,10 @@ class _EventStream(Response):
 
     def __init__(self, caller: Caller, workflow: WorkflowRow, workflows: WorkflowService, sockets: OpenSockets) -> None:
         super().__init__()
-        self._caller, self._workflow, self._workflows, self._sockets = caller, workflow, workflows, sockets
+        self._caller = caller
+        self._workflow = workflow
+        self._workflows = workflows
+        self._sockets = sockets
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._sockets.admit(self._caller.key) as budget:

@@ -36,7 +36,9 @@ class Watch:
     __slots__ = ("_entries", "_size", "_waiter", "budget", "closed", "cursor", "key", "stale", "statuses_only")
 
     def __init__(self, key: str, budget: Budget, statuses_only: bool) -> None:
-        self.key, self.statuses_only, self.budget = key, statuses_only, budget
+        self.key = key
+        self.statuses_only = statuses_only
+        self.budget = budget
         self.cursor = 0
         """The seq that the client has reached."""
         self.stale = False

@@ -25,7 +25,9 @@ class Acceptor:
     """Its methods return the new workflow, or else the one that already has the idempotency key."""
 
     def __init__(self, store: Store, settings: Settings, preparer: Preparer) -> None:
-        self._store, self._settings, self._preparer = store, settings, preparer
+        self._store = store
+        self._settings = settings
+        self._preparer = preparer
 
     async def submit(self, sender: Sender, request: WorkflowRequest, key: str | None) -> WorkflowRow:
         digest = await offload(lambda: fingerprint(request.model_dump(exclude_unset=True))) if key else None

@@ -32,8 +32,11 @@ class Advance:
     """It leaves what it did on the row, for its caller to store."""
 
     def __init__(self, services: Services, workflow: WorkflowRow, steps: dict[str, Step]) -> None:
-        self._services, self._workflows = services, services.store.workflows
-        self._workflow, self._states, self._steps = workflow, workflow.steps, steps
+        self._services = services
+        self._workflows = services.store.workflows
+        self._workflow = workflow
+        self._states = workflow.steps
+        self._steps = steps
         self._outside: dict[str, str] = {}
         """The status of each job outside the workflow that it waits for and that has ended."""
         self._until = time.monotonic() + _TURN_SECONDS

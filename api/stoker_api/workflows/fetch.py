@@ -34,7 +34,8 @@ class _Unavailable(Exception):
 
 class Fetcher:
     def __init__(self, files: Files, settings: Settings) -> None:
-        self._files, self._settings = files, settings
+        self._files = files
+        self._settings = settings
         self._client = GuardedClient(settings.input_networks)
 
     async def fetch(self, job: JobRow, option: str, address: str) -> str:

@@ -30,9 +30,14 @@ _FETCHES_FOR_ONE_TENANT = 4
 
 class Releaser:
     def __init__(self, services: Services, preparer: Preparer, tasks: Tasks) -> None:
-        self._store, self._limits, self._jobs = services.store, services.settings.limits, services.jobs
-        self._memory, self._other_replicas = services.memory, services.other_replicas
-        self._preparer, self._tasks, self._tick = preparer, tasks, services.settings.tick_seconds
+        self._store = services.store
+        self._limits = services.settings.limits
+        self._jobs = services.jobs
+        self._memory = services.memory
+        self._other_replicas = services.other_replicas
+        self._preparer = preparer
+        self._tasks = tasks
+        self._tick = services.settings.tick_seconds
         self._fetcher = Fetcher(services.store.files, services.settings)
         self._under_way: dict[str, str] = {}
         """The line of each job that is being resolved."""

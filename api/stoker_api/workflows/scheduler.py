@@ -25,8 +25,10 @@ _BUSY_PAUSE_SECONDS = 0.02
 
 class WorkflowScheduler:
     def __init__(self, services: Services, releaser: Releaser) -> None:
-        self._services, self._releaser = services, releaser
-        self._workflows, self._tick = services.store.workflows, services.settings.tick_seconds
+        self._services = services
+        self._releaser = releaser
+        self._workflows = services.store.workflows
+        self._tick = services.settings.tick_seconds
         self._advancing: Counter[str] = Counter()
         self._due = asyncio.Event()
         self._tasks = Tasks()

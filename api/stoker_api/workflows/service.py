@@ -21,7 +21,10 @@ _READING_SHARE = 0.1
 
 class WorkflowService:
     def __init__(self, workflows: Workflows, acceptor: Acceptor, hub: Hub, wake: Callable[[], None]) -> None:
-        self._workflows, self._acceptor, self._hub, self._wake = workflows, acceptor, hub, wake
+        self._workflows = workflows
+        self._acceptor = acceptor
+        self._hub = hub
+        self._wake = wake
 
     async def submit(self, sender: Sender, request: WorkflowRequest, key: str | None) -> WorkflowRow:
         workflow = await self._acceptor.submit(sender, request, key)

@@ -89,7 +89,8 @@ class Draft(NamedTuple):
 
 class Files:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._retention = database.fetch, settings.retention_seconds
+        self._fetch = database.fetch
+        self._retention = settings.retention_seconds
         self.blobs = Blobs(settings.files_url)
         self._eraser = Eraser(database, self.blobs)
 

@@ -67,7 +67,9 @@ class Delivery(NamedTuple):
 
 class Deliveries:
     def __init__(self, database: Database, large_values: LargeValues, table: str = "jobs") -> None:
-        self._fetch, self._take, self._record = database.fetch, _take(table), _record(table)
+        self._fetch = database.fetch
+        self._take = _take(table)
+        self._record = _record(table)
         self.load = large_values.load
 
     async def take(

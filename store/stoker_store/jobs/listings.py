@@ -147,7 +147,8 @@ _GROUP_COUNTS = text("""
 
 class Listings:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._timeout = database.fetch, database.timeout
+        self._fetch = database.fetch
+        self._timeout = database.timeout
         self.page_bytes = settings.limits.max_page_bytes
 
     async def newest(self, tenant: str, query: JobQuery, before: str | None) -> Page:

@@ -93,7 +93,8 @@ class Version(NamedTuple):
 
 class Queries:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._settings = database.fetch, settings
+        self._fetch = database.fetch
+        self._settings = settings
         self.listings = Listings(database, settings)
 
     async def now(self) -> datetime:

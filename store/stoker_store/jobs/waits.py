@@ -126,7 +126,8 @@ class Wait(NamedTuple):
 
 class Waits:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._lease_seconds = database.fetch, settings.lease_seconds
+        self._fetch = database.fetch
+        self._lease_seconds = settings.lease_seconds
         self._understood = understood_needs()
 
     async def follow_endings(self) -> int:

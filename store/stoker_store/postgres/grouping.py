@@ -25,7 +25,8 @@ class Grouper(Generic[Item, Result]):
     def __init__(
         self, run: Callable[[list[Item]], Awaitable[Sequence[Result]]], size: Callable[[Item], int] = lambda _: 0
     ) -> None:
-        self._run, self._size = run, size
+        self._run = run
+        self._size = size
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._large: set[asyncio.Task[Result]] = set()

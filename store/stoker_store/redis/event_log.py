@@ -91,14 +91,17 @@ class EventLog:
     def __init__(
         self, connection: RedisConnection, outlines: Outlines, large_events: LargeEvents, replay_seconds: int
     ) -> None:
-        self._connection, self._replay_seconds = connection, replay_seconds
-        self._outlines, self._large_events = outlines, large_events
+        self._connection = connection
+        self._replay_seconds = replay_seconds
+        self._outlines = outlines
+        self._large_events = large_events
         self._redis = connection.redis
         self._append = self._redis.register_script(_APPEND)
         self._delete_if_unchanged = self._redis.register_script(_DELETE_IF_UNCHANGED)
         # Channels ignore the database number, so they carry it.
         scope = f"{connection.prefix}:{connection.url.db}"
-        self._events, self._nudges = f"{scope}:events", f"{scope}:nudges"
+        self._events = f"{scope}:events"
+        self._nudges = f"{scope}:nudges"
         self._parents = f"{scope}:parents"
         self._still_full = False
 

@@ -30,7 +30,9 @@ return 0
 
 class Throttle:
     def __init__(self, connection: RedisConnection, settings: Settings) -> None:
-        self._connection, self._settings, self._wait = connection, settings, connection.redis.register_script(_WAIT)
+        self._connection = connection
+        self._settings = settings
+        self._wait = connection.redis.register_script(_WAIT)
         self._paid_off_at: dict[str, float] = {}
 
     async def admit(self, tenant: str, allowance: Allowance = "requests") -> None:

@@ -81,7 +81,8 @@ def celery_app(redis_url: str) -> "Celery":
 
 class Tickets:
     def __init__(self, redis_url: str, connection: RedisConnection) -> None:
-        self._url, self._connection = redis_url, connection
+        self._url = redis_url
+        self._connection = connection
         self._wanted: queue.SimpleQueue[tuple[str, int] | None] = queue.SimpleQueue()
         self._failing_since: float | None = None
         # Publishing blocks, and on a frozen Redis it blocks for seconds.

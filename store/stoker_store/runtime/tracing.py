@@ -17,7 +17,8 @@ Role = Literal["internal", "producer", "consumer"]
 
 class Span:
     def __init__(self, span: Any = None, traceparent: str | None = None) -> None:
-        self._span, self.traceparent = span, traceparent
+        self._span = span
+        self.traceparent = traceparent
 
     def note(self, **attributes: str | int) -> None:
         if self._span:

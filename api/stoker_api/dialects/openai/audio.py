@@ -22,7 +22,9 @@ class Audio(OpenAiCall):
     last_frame = "data: [DONE]\n\n"
 
     def __init__(self, request: AudioRequest, file_id: str, task: str) -> None:
-        self.stream, self._format, self._task = request.stream, request.response_format, task
+        self.stream = request.stream
+        self._format = request.response_format
+        self._task = task
         self.text_type = _TEXT_TYPES.get(self._format)
         by_word = "word" in request.timestamp_granularities
         if by_word and self._format in ("json", "text"):

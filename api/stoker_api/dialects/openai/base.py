@@ -40,7 +40,9 @@ class TextCall(OpenAiCall):
     """The `object` of an answer, and of a chunk."""
 
     def __init__(self, request: TextRequest) -> None:
-        self.stream, self._usage, own = request.stream, request.stream_options, request.options
+        self.stream = request.stream
+        self._usage = request.stream_options
+        own = request.options
         self._head: Json | None = None
         temperature = temperature_meant(request.temperature, own)
         self.names = {**self.names, **rename_vllm_fields(own, is_chat=isinstance(request, ChatRequest))}

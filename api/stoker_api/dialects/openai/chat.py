@@ -49,7 +49,8 @@ class Chat(TextCall):
             "structured": _structure(request.response_format),
         }
         self.requests = [self.job_for(request, "generation", options)]
-        self._parallel, self._for_tgi = request.parallel_tool_calls, request.model == "tgi"
+        self._parallel = request.parallel_tool_calls
+        self._for_tgi = request.model == "tgi"
         self._shows_reasoning = request.include_reasoning
         if self._for_tgi:
             # Its client reads every frame as JSON.

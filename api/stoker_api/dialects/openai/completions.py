@@ -43,7 +43,8 @@ class Completions(TextCall):
             )
             for prompt in prompts
         ]
-        self._n, self._scored = request.n, logprobs is not None
+        self._n = request.n
+        self._scored = logprobs is not None
         self._offsets: Counter[int] = Counter()
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:

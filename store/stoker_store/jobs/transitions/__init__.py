@@ -27,7 +27,8 @@ ROUTING_SECONDS = 0.5
 
 class Transitions:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._fetch, self._settings = database.fetch, settings
+        self._fetch = database.fetch
+        self._settings = settings
         self.large_values = LargeValues(database)
         self._understood = understood_needs()
 
