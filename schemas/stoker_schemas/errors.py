@@ -59,7 +59,7 @@ class Code(StrEnum):
     RATE_LIMITED = "rate_limited", 429, "The tenant is over its `requests_per_second`."
     TOO_MANY_SOCKETS = "too_many_sockets", 429, "This API process, or the tenant, has its `max_sockets` streams."
     SHARE_FULL = "memory_share_full", 429, "The tenant's large requests fill its share of `limits.max_memory_bytes`."
-    TOO_MANY_SUBSCRIPTIONS = ("too_many_subscriptions", 429, "The socket follows `limits.max_subscriptions` jobs.")
+    TOO_MANY_SUBSCRIPTIONS = "too_many_subscriptions", 429, "The socket follows `limits.max_subscriptions` jobs."
     INTERNAL = "internal_error", 500, "A bug. The server's log has the details."
     RUNNER_FAILED = "runner_failed", 500, "The job raised an error in its worker."
     OUT_OF_MEMORY = "out_of_memory", 500, "The job needs more memory than its worker has."

@@ -34,13 +34,17 @@ async def read_lines(
             size = dropped + end - taken
             text = _too_long(longest, size) if size > longest else _decoded(held[taken:end], encoding)
             yield Line(number, start, text)
-            number, start, taken, dropped = number + 1, start + size, end, 0
+            number += 1
+            start += size
+            taken = end
+            dropped = 0
         del held[:taken]
         if not chunk:
             return
         if len(held) > longest:
             # An even count, so that UTF-16 stays aligned.
-            dropped += (count := len(held) // 2 * 2 - 2)
+            count = len(held) // 2 * 2 - 2
+            dropped += count
             del held[:count]
 
 

@@ -16,11 +16,13 @@ class Rerank(OpenAiCall):
         self.requests = [self.job_for(request, "rerank", options | {"truncate": request.truncate})]
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
-        [job], results = jobs, []
+        [job] = jobs
+        results = []
         for ranked in job["result"]["results"]:
-            results.append(item := {"index": ranked["index"], "relevance_score": ranked["score"]})
+            item = {"index": ranked["index"], "relevance_score": ranked["score"]}
             if self._request.return_documents:
                 item["document"] = {"text": self._documents[ranked["index"]]}
+            results.append(item)
         usage = dict.fromkeys(("prompt_tokens", "total_tokens"), job["result"]["usage"]["prompt_tokens"])
         meta = {"warnings": [warning["message"] for warning in job["warnings"]]}
         return {"id": job["id"], "model": job["model"], "results": results, "usage": usage, "meta": meta}

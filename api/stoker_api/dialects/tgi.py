@@ -49,14 +49,17 @@ class Generate(Call):
         if stream and parameters.decoder_input_details:
             raise refused("parameters.decoder_input_details", "Cannot be streamed.")
         options = parameters.model_dump(include=_SAME_NAMES) | warpers
-        options |= {"prompt": request.inputs, "include_stop": True, "do_sample": sampled, "n": parameters.best_of}
         options |= {
+            "prompt": request.inputs,
+            "include_stop": True,
+            "do_sample": sampled,
+            "n": parameters.best_of,
             "seed": parameters.seed,
             "adapter": parameters.adapter_id,
             "structured": structure(parameters.grammar),
+            "logprobs": parameters.top_n_tokens if stream or self._detailed or parameters.best_of > 1 else None,
+            "prompt_logprobs": 0 if parameters.decoder_input_details else None,
         }
-        options["logprobs"] = parameters.top_n_tokens if stream or self._detailed or parameters.best_of > 1 else None
-        options["prompt_logprobs"] = 0 if parameters.decoder_input_details else None
         self.requests = [self.job("generation", options, model=model)]
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | list[Json]:

@@ -51,7 +51,9 @@ class Search:
             page, stopped_at = await self._candidates(wider, start)
             for entries in in_reads(page.entries):
                 found += await self._matching(entries)
-                start, jobs, size = entries[-1].id, jobs + len(entries), size + sum(one.size for one in entries)
+                start = entries[-1].id
+                jobs += len(entries)
+                size += sum(entry.size for entry in entries)
                 if len(found) > limit:
                     return Found(Page(found[:limit], has_more=True))
                 if start < oldest:

@@ -81,7 +81,7 @@ class Submitter:
             metadata=old.metadata,
             webhook=Webhook.model_construct(url=old.webhook["url"]) if old.webhook else None,
             # One that was released has read all that it needs of them.
-            after=old.parents or [] if old.waiting else [],
+            after=(old.parents or []) if old.waiting else [],
         )
         job = new_job(sender, old.kind, options, key, job_id)
         job.retry_of, job.retention_seconds = old.id, old.retention_seconds

@@ -10,8 +10,24 @@ from stoker_schemas.requests import JobQuery
 
 # Whatever is not named here stays closed, since logs, messages and warnings can quote an input.
 _OPERATIONAL = (
-    *("id", "kind", "model", "model_revision", "status", "cancel_requested", "priority", "group", "progress", "queue"),
-    *("attempt", "worker", "timings", "start_at", "created_at", "started_at", "finished_at", "deadline_at"),
+    "id",
+    "kind",
+    "model",
+    "model_revision",
+    "status",
+    "cancel_requested",
+    "priority",
+    "group",
+    "progress",
+    "queue",
+    "attempt",
+    "worker",
+    "timings",
+    "start_at",
+    "created_at",
+    "started_at",
+    "finished_at",
+    "deadline_at",
 )
 
 

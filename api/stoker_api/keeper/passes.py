@@ -95,12 +95,12 @@ def _passes(store: Store, settings: Settings, replicas: Replicas, grace: Grace, 
     async def workflow_event(workflow_id: str) -> Json:
         return event_of(await store.workflows.to_json(await store.workflows.find(None, workflow_id)))
 
-    of_batches, of_workflows = (
-        Webhooks(
-            Deliveries(store.database, store.transitions.large_values, table), settings, signer, tasks, event_of=event
-        )
-        for table, event in [("batches", batch_event), ("workflows", workflow_event)]
-    )
+    def webhooks_of(table: str, event: Callable[[str], Awaitable[Json]]) -> Webhooks:
+        deliveries = Deliveries(store.database, store.transitions.large_values, table)
+        return Webhooks(deliveries, settings, signer, tasks, event_of=event)
+
+    of_batches = webhooks_of("batches", batch_event)
+    of_workflows = webhooks_of("workflows", workflow_event)
 
     async def forget_the_dead(_: Work) -> None:
         await store.fleet.forget_dead_workers()

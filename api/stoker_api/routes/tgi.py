@@ -102,11 +102,7 @@ async def tgi_health(fleet_view: FleetViewDep, settings: SettingsDep, model: Mod
     if name is None:
         raise Failure(Code.MODEL_NOT_FOUND, "There is no such text model.")
     state = fleet_view.state(name)
-    if (
-        state in ("ready", "busy")
-        or state == "waiting_for_memory"
-        or (state == "stopped" and not texts[name].min_workers)
-    ):
+    if state in ("ready", "busy", "waiting_for_memory") or (state == "stopped" and not texts[name].min_workers):
         return Response()
     raise Failure(Code.MODEL_UNAVAILABLE, f"The model's pool is {state}.")
 

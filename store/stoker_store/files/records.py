@@ -96,11 +96,11 @@ class Files:
 
     async def write(self, tenant: str, content: bytes | AsyncIterator[bytes]) -> Draft:
         """A draft that is neither published nor deleted is swept after a day."""
-        await self._fetch(_BEGIN, id=(file_id := new_id("file")), tenant=tenant)
+        file_id = new_id("file")
+        await self._fetch(_BEGIN, id=file_id, tenant=tenant)
+        chunks = _whole(content) if isinstance(content, bytes) else content
         try:
-            return Draft(
-                file_id, await self.blobs.write(file_id, _whole(content) if isinstance(content, bytes) else content)
-            )
+            return Draft(file_id, await self.blobs.write(file_id, chunks))
         except Exception:
             with contextlib.suppress(Failure):
                 await self._eraser.erase([file_id])

@@ -36,8 +36,9 @@ class Audio(OpenAiCall):
             "task": task,
             "initial_prompt": request.prompt,
             "hotwords": request.keywords,
+            "word_timestamps": by_word or None,
+            "temperature": request.temperature or None,
         }
-        options |= {"word_timestamps": by_word or None, "temperature": request.temperature or None}
         self.requests = [self.job_for(request, "whisper", options)]
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json | str:

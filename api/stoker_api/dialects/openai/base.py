@@ -48,9 +48,12 @@ class TextCall(OpenAiCall):
         self.names = {**self.names, **rename_vllm_fields(own, is_chat=isinstance(request, ChatRequest))}
         # Greedy outputs would all be equal, so one is written.
         self._copies = request.n if temperature == 0 and 1 <= request.n <= MAX_SEQUENCES else 1
-        self.options: Json = {"temperature": temperature, "n": request.n // self._copies}
-        self.options["min_new_tokens"] = request.min_tokens
-        self.options["seed"] = None if request.seed is None else request.seed % 2**64
+        self.options: Json = {
+            "temperature": temperature,
+            "n": request.n // self._copies,
+            "min_new_tokens": request.min_tokens,
+            "seed": None if request.seed is None else request.seed % 2**64,
+        }
         if request.stream and own.get("best_of", 1) != 1:
             raise refused("best_of", "Cannot be streamed.")
 

@@ -48,11 +48,9 @@ class Completions(TextCall):
         self._offsets: Counter[int] = Counter()
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
-        for job in jobs if self._only_scores else ():
-            result = job["result"]
-            text = job["input"].get("prompt") or "".join(token["text"] for token in result["prompt_tokens"])
-            result["outputs"] = [{"text": text, "finish_reason": "length"}] * len(result["outputs"])
-            result["usage"]["output_tokens"] = 0
+        if self._only_scores:
+            for job in jobs:
+                _keep_only_prompt(job)
         results = enumerate(job["result"] for job in jobs)
         choices = [
             self._choice(nth, output | {"index": index}, result)
@@ -86,3 +84,10 @@ class Completions(TextCall):
             ],
             "text_offset": offsets,
         }
+
+
+def _keep_only_prompt(job: Json) -> None:
+    result = job["result"]
+    text = job["input"].get("prompt") or "".join(token["text"] for token in result["prompt_tokens"])
+    result["outputs"] = [{"text": text, "finish_reason": "length"}] * len(result["outputs"])
+    result["usage"]["output_tokens"] = 0

@@ -27,13 +27,16 @@ class Images(OpenAiCall):
         self.requests = [self.job_for(request, "image", options)]
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
-        images, wanted, data = jobs[0]["result"]["images"], self._request.response_format, []
+        images = jobs[0]["result"]["images"]
+        wanted = self._request.response_format
+        data = []
         for image in images:
-            data.append(item := {"file_id": image["file_id"], "seed": image["seed"]})
+            item = {"file_id": image["file_id"], "seed": image["seed"]}
             if wanted != "b64_json":
                 item["url"] = image["url"]
             if wanted != "url":
                 content = await lookups.file_content(image["file_id"])
                 item["b64_json"] = base64.b64encode(content).decode()
+            data.append(item)
         size = f"{images[0]['width']}x{images[0]['height']}"
         return {"created": created(jobs[0]), "data": data, "size": size, "output_format": self._request.output_format}

@@ -56,7 +56,9 @@ def _drop_defaults(own: Json, is_chat: bool) -> None:
         implied["add_generation_prompt"] = not own.get("continue_final_message")
     for name, default in (_DEFAULTS | implied).items():
         if (value := own.pop(name, default)) != default:
-            hint = " It is false exactly when continue_final_message is true." * (name == "add_generation_prompt")
+            hint = ""
+            if name == "add_generation_prompt":
+                hint = " It is false exactly when continue_final_message is true."
             raise refused(name, f"Must be {str(default).lower()} here (got {quoted(value)}).{hint}")
 
 

@@ -30,8 +30,8 @@ def response_object(job: Json, record: Record) -> Json:
 
 def empty_response(job: Json, record: Record) -> Json:
     """As it is before it has any output."""
-    given = job["input"]
-    choice = given.get("tool_choice", "auto")
+    job_input = job["input"]
+    choice = job_input.get("tool_choice", "auto")
     return {
         "id": response_id_of(job["id"]),
         "object": "response",
@@ -45,14 +45,14 @@ def empty_response(job: Json, record: Record) -> Json:
         "background": record.background,
         "store": record.store,
         "previous_response_id": record.previous_response_id,
-        "instructions": given["messages"][0].get("content") if record.has_instructions else None,
-        "max_output_tokens": given.get("max_new_tokens"),
-        "temperature": given.get("temperature"),
-        "top_p": given.get("top_p", 1),
-        "tools": [{"type": "function"} | tool["function"] for tool in given.get("tools", [])],
+        "instructions": job_input["messages"][0].get("content") if record.has_instructions else None,
+        "max_output_tokens": job_input.get("max_new_tokens"),
+        "temperature": job_input.get("temperature"),
+        "top_p": job_input.get("top_p", 1),
+        "tools": [{"type": "function"} | tool["function"] for tool in job_input.get("tools", [])],
         "tool_choice": choice if isinstance(choice, str) else {"type": "function"} | choice["function"],
         "parallel_tool_calls": record.parallel_tool_calls,
-        "text": {"format": _format(given, record)},
+        "text": {"format": _format(job_input, record)},
         "reasoning": {"effort": record.effort, "summary": None},
         "truncation": "disabled",
         "user": record.user,
@@ -120,10 +120,10 @@ def _reasoning_item(item_id: str, text: str) -> Json:
     return {"id": item_id, "type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": text}]}
 
 
-def _format(given: Json, record: Record) -> Json:
+def _format(job_input: Json, record: Record) -> Json:
     if record.format_type != "json_schema":
         return {"type": record.format_type}
-    schema = given.get("structured", {}).get("json_schema")
+    schema = job_input.get("structured", {}).get("json_schema")
     return {"type": "json_schema", "name": record.format_name, "schema": schema, "strict": True}
 
 
