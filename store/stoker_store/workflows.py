@@ -51,8 +51,8 @@ class WorkflowRow:
     fingerprint: str | None
     retry_of: str | None
     steps: dict[str, Json]
-    """For each: `total` once it is known, `submitted` once it gets no more jobs, `cut_short` if that was by a
-    cancel, and `ending` once its jobs have ended."""
+    """For each: the steps that it comes `after`, `total` once it is known, `submitted` once it gets no more jobs,
+    `cut_short` if that was by a cancel, and `ending` once its jobs have ended."""
     ending: str | None
     cancel_requested: bool
     epoch: int

@@ -1,1 +1,1 @@
-"""The TGI and OpenAI dialects. A call becomes ordinary jobs, and their results become its answer."""
+"""The TGI, OpenAI and Anthropic dialects. A call becomes ordinary jobs, and their results become its answer."""

@@ -1,4 +1,4 @@
-"""The jobs of TGI and OpenAI calls that were cut off, kept for a few seconds in case the client tries again."""
+"""The jobs of the dialects' calls that were cut off, kept for a few seconds in case the client tries again."""
 
 from sqlalchemy import text
 

@@ -490,7 +490,7 @@ workflow_files = Table(
     Index("workflow_files_by_file", "file_id"),
 )
 
-# The jobs of TGI and OpenAI calls that were cut off, and whose clients may try again.
+# The jobs of the dialects' calls that were cut off, and whose clients may try again.
 parked_calls = Table(
     "parked_calls",
     metadata,

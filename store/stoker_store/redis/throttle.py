@@ -14,7 +14,7 @@ Allowance = Literal["requests", "bulk cancels", "cancels", "subscriptions", "dow
 # A program makes several of these for each job that it submits, and many at once when it reconnects or opens a page.
 _FREQUENT = ("cancels", "subscriptions", "downloads")
 _FREQUENT_FACTOR, FREQUENT_BURST = 10, 1024
-# A second, which is enough for a few open consoles.
+# Reads a second: enough for a few open consoles.
 _LEAST_FLEET_READS = 5
 
 # The key holds the time by which the requests so far are paid off. ARGV: microseconds for each, and for a burst.
