@@ -61,10 +61,10 @@ class Settings(Closed):
     allow_keyless_proxy: bool = False
     """Serve requests that came through a proxy while there are no keys. Whoever passes the proxy is then an admin."""
     keepalive_seconds: float = Field(25, ge=0)
-    """A TGI or OpenAI call that has been silent for this long gets its headers and a keep-alive, so that no proxy
-    ends it as idle. With 0, only streams do."""
+    """An OpenAI, Anthropic or TGI call that is silent for this long gets its headers and a keep-alive, so that no
+    proxy ends it as idle. With 0, only streams do."""
     retry_grace_seconds: float = Field(5, ge=0, le=3600)
-    """How long the jobs of a TGI or OpenAI call that was cut off wait for its retry, before they are cancelled."""
+    """How long the jobs of such a call that was cut off wait for its retry, before they are cancelled."""
     signed_url_seconds: int = Field(3600, ge=1)
     """A signed URL works for at least this long, and at most twice that."""
     host: str = "127.0.0.1"

@@ -1,10 +1,11 @@
 """What the queues and the workers have done lately."""
 
 from datetime import datetime
+from typing import Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
-from stoker_schemas.base import Answer, Label, Request
+from stoker_schemas.base import Answer, Label, Request, refuse
 
 DAY_MINUTES = 24 * 60
 
@@ -19,6 +20,12 @@ class HistoryQuery(Request):
     """For an admin."""
     all_tenants: bool = False
     """For an admin."""
+
+    @model_validator(mode="after")
+    def _names_one_scope(self) -> Self:
+        if self.tenant and self.all_tenants:
+            raise refuse("tenant", "Cannot be combined with all_tenants.")
+        return self
 
 
 class HistoryPoint(Answer):

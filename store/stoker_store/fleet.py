@@ -141,10 +141,11 @@ _NOTE_WAITS = text("""
 def settings_digest(config: ModelConfig) -> str:
     """Of the settings that a model's limits depend on."""
     irrelevant = {"aliases", "slots", "min_workers", "max_workers", "idle_seconds", "reorder_seconds"}
+    # These count only when changed, so that the digest agrees with that of a release that does not know them.
+    for name in ("memory_gib", "inspect", "max_tensor_bytes"):
+        if getattr(config, name) == ModelConfig.model_fields[name].default:
+            irrelevant.add(name)
     relevant = config.model_dump(exclude=irrelevant)
-    if config.memory_gib is None:
-        # So that it agrees with a release that does not know this setting.
-        del relevant["memory_gib"]
     relevant["engine"].pop("gpu_memory_utilization", None)
     return hashlib.sha256(json.dumps(relevant, sort_keys=True, default=str).encode()).hexdigest()
 

@@ -69,8 +69,7 @@ _SAMPLE = text(f"""
     ), started AS (
         -- A job that goes back to the queue keeps its tokens, until its ending is counted.
         SELECT id, tenant, model, status,
-            CASE WHEN kind IN ('generation', 'beam') THEN coalesce((progress ->> 'done')::float8, 0) ELSE 0 END::bigint
-                AS tokens
+            CASE WHEN progress ->> 'unit' = 'tokens' THEN (progress ->> 'done')::float8 ELSE 0 END::bigint AS tokens
         FROM jobs
         WHERE id = ANY(ARRAY(SELECT id FROM jobs WHERE status = 'running' UNION SELECT id FROM started_before))
             AND (finish_number <= (TABLE counted_to)) IS NOT TRUE

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from stoker_migrations import migrate
+from stoker_schemas.model_config import ModelConfig
+from stoker_store.fleet import settings_digest
 from tests.support.cluster import scripted_model
 from tests.support.events import check_stream
 from tests.support.scripted import expected_text, script
@@ -61,3 +63,9 @@ def test_its_api_and_worker_run_on_this_schema_beside_ours(release, deploy, tmp_
         assert (ended.text, ended.attempt) == (expected_text(20), 2)
         assert [(day.jobs, day.output_tokens) for day in client.usage()] == [(3, 60)]
     assert "Traceback" not in cluster.logs()
+
+
+def test_a_model_that_its_worker_loaded_counts_as_loaded(release):
+    program = "from stoker_schemas.config import ModelConfig; from stoker_store.fleet import settings_digest; "
+    program += "print(settings_digest(ModelConfig(source='a/b')))"
+    assert release.python("-c", program).strip() == settings_digest(ModelConfig(source="a/b"))

@@ -11,7 +11,7 @@ END = """UPDATE jobs SET status = %s, error = %s, result = '{}', lease_expires_a
     finish_number = next_finish_number(), retained_until = now() + interval '1 day', prompt_tokens = 100,
     counted = '{"cached_tokens": 25}', output_tokens = %s, started_at = created_at + interval '2 s' WHERE id = %s"""
 RUN = """UPDATE jobs SET status = 'running', worker = 'w', lease_expires_at = now() + interval '1 hour',
-    progress = jsonb_build_object('done', %s::int) WHERE id = %s"""
+    progress = jsonb_build_object('unit', 'tokens', 'done', %s::int) WHERE id = %s"""
 
 
 def end(settings, job_id, status="succeeded", tokens=0):

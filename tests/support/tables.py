@@ -48,8 +48,9 @@ def sql(url, statement, *parameters):
 
 def fill_ended(url, jobs):
     sql(url, _ENDED, jobs)
-    # As if they had ended over a long time.
-    sql(url, "UPDATE last_sample SET counted_to = finish_horizon()")
+    if sql(url, "SELECT to_regclass('last_sample')") != [(None,)]:
+        # History has counted them, as if they had ended over a long time.
+        sql(url, "UPDATE last_sample SET counted_to = finish_horizon()")
 
 
 def fill_waiting(url, jobs, tenants):

@@ -18,7 +18,7 @@ from stoker_api.dialects.response import ResponseFactory
 from stoker_api.http.errors import documented_for_openai
 from stoker_api.http.json_limits import parse
 from stoker_api.http.uploads import Upload, form_body
-from stoker_api.routes.dependencies import FilesDep, FleetViewDep, LimitsDep, RespondDep
+from stoker_api.routes.dependencies import CatalogsDep, FilesDep, FleetViewDep, LimitsDep, RespondDep
 from stoker_schemas import speech
 from stoker_schemas.config import Limits
 from stoker_schemas.errors import Failure, validated
@@ -79,10 +79,11 @@ async def rerank(caller: KeyHolder, respond: RespondDep, request: RerankRequest)
 
 @router.post("/audio/speech", responses={200: {"content": {name: {} for name in speech.MEDIA_TYPES.values()}}})
 async def create_speech(
-    caller: KeyHolder, respond: RespondDep, fleet_view: FleetViewDep, request: SpeechRequest
+    caller: KeyHolder, respond: RespondDep, catalogs: CatalogsDep, fleet_view: FleetViewDep, request: SpeechRequest
 ) -> Response:
     """A `speech` job, whose sound is sent as it is made."""
-    voices = [voice for model in fleet_view.models.values() for voice in getattr(model.limits, "voices", ())]
+    model = fleet_view.models.get(catalogs.of(caller.tenant).resolve("speech", request.model or None))
+    voices = list(getattr(model and model.limits, "voices", ()))
     return respond(caller, Speech(request, voices))
 
 

@@ -89,9 +89,7 @@ def batch(
     again: Annotated[bool, typer.Option("--again", help="Run the file anew, even if it has been run.")] = False,
     retry: Annotated[bool, typer.Option("--retry", help="Run only the lines that failed again.")] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop the file's run, and write what it has.")] = False,
-    webhook: Annotated[
-        str | None, typer.Option(metavar="URL", help="Is sent each new batch once it has ended.")
-    ] = None,
+    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Is sent each new batch as it ends.")] = None,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the batches' ids and return.")] = False,
     as_json: options.AsJson = False,
     *,

@@ -58,10 +58,13 @@ _IS_AWAITED = text(f"""
             SELECT finished_at IS NULL FROM workflows WHERE id = workflow_id))
         OR {has_waiting_child("files.job_id")})
 """)
-_UNPIN_ENDED = text(
-    "DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL"
-)
-_UNPUBLISH = text("UPDATE files SET live_id = NULL, job_id = NULL, retained_until = now() WHERE id = :id")
+# One statement, so that the pins of ended jobs stay if another job's pin refuses the change.
+_UNPUBLISH = text("""
+    WITH unpinned AS (
+        DELETE FROM file_pins USING jobs WHERE file_id = :id AND jobs.id = job_id AND finished_at IS NOT NULL
+    )
+    UPDATE files SET live_id = NULL, job_id = NULL, retained_until = now() WHERE id = :id
+""")
 _UNUSED = """job_id IS NULL AND retained_until <= now()
     AND NOT EXISTS (SELECT FROM file_pins WHERE file_id = files.id)
     AND NOT EXISTS (SELECT FROM batches WHERE pinned_id = files.id)
@@ -178,7 +181,6 @@ class Files:
     async def delete(self, file_id: str) -> None:
         if await self._fetch(_IS_AWAITED, id=file_id):
             raise _in_use(file_id)
-        await self._fetch(_UNPIN_ENDED, id=file_id)
         try:
             await self._fetch(_UNPUBLISH, id=file_id)
         except exc.IntegrityError:

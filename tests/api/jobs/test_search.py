@@ -65,9 +65,9 @@ def test_a_bad_search_is_refused_by_name(cluster, filters, param):
 def test_an_admin_sees_that_other_tenants_jobs_exist_and_nothing_of_what_they_hold(cluster, client, tenant):
     other = tenant("private")
     given = script(then="fail") | {"stop": ["hush"]}
-    job = other.wait(other.submit("generation", given, group="theirs", metadata={"hush": "hush"}))
-    own = client.submit("generation", script(), group="theirs")
-    listed = [(one.id, one.tenant) for one in client.jobs(all_tenants=True, group="theirs")]
+    job = other.wait(other.submit("generation", given, group="sought", metadata={"hush": "hush"}))
+    own = client.submit("generation", script(), group="sought")
+    listed = [(one.id, one.tenant) for one in client.jobs(all_tenants=True, group="sought")]
     assert listed == [(own.id, None), (job.id, "private")]
     [seen] = cluster.http.get("/v1/jobs", params={"tenant": "private"}).json()["data"]
     assert (seen["status"], seen["error"]["code"], seen["input"]) == ("failed", job.error.code, {})

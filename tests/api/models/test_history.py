@@ -21,6 +21,8 @@ def test_a_tenant_sees_its_own_history_and_an_admin_anyones(keyed, tenant):
     for refused in (lambda: other.history(tenant="historian"), lambda: other.history(all_tenants=True)):
         with pytest.raises(ApiError, match="Needs a key with role admin"):
             refused()
+    with pytest.raises(ApiError, match="Cannot be combined"):
+        keyed.client.history(tenant="historian", all_tenants=True)
     with pytest.raises(ApiError, match="needs a key with role admin"):
         other.worker_events()
 

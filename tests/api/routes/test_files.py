@@ -93,12 +93,14 @@ def test_a_missing_local_file_is_named(client, tmp_path):
         client.submit("whisper", {"file_id": tmp_path / "nothing.wav"})
 
 
-def test_an_unfinished_job_pins_its_input(client, tmp_path):
+def test_an_unfinished_job_pins_its_input(cluster, client, tmp_path):
     (tmp_path / "talk.wav").write_bytes(b"sound")
     job = client.submit("whisper", {"file_id": tmp_path / "talk.wav"})
+    ended = client.cancel(client.submit("whisper", job.input))
     with pytest.raises(ApiError) as refused:
         client.delete_file(job.input["file_id"])
     assert (refused.value.status, refused.value.code) == (409, "file_in_use")
+    assert cluster.sql("SELECT FROM file_pins WHERE job_id = %s", ended.id)
     client.cancel(job)
     client.delete_file(job.input["file_id"])
     for again in (lambda: client.retry(job), lambda: client.submit("whisper", job.input)):
