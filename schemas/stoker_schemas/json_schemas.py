@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+from stoker_schemas.normal_schema import schema_flaw
+
 _HOLD_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _HOLD = (
     *("items", "prefixItems", "unevaluatedItems", "additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contains"),
 )
+
+# The name under which programs written against the first release import it.
+unenforced = schema_flaw
 
 
 def walk(schema: Any, path: str = "#") -> Iterator[tuple[str, dict[str, Any]]]:

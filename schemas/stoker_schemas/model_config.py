@@ -17,6 +17,9 @@ _IMPORT_PATH = r"^[\w.]+:\w+$"
 _GGUF = re.compile(r"(?is).+\.gguf|[\w.-]+/[\w.-]+:[\w.-]+")
 ImportPath = Annotated[str, Field(pattern=_IMPORT_PATH)]
 
+LATER_SETTINGS = ("memory_gib", "inspect", "max_tensor_bytes")
+"""Those that the first release does not know."""
+
 
 class ModelConfig(Closed):
     task: Task = "text"

@@ -13,7 +13,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from stoker_schemas.codec import Json, dumps, storable
 from stoker_schemas.facts import ModelFacts, ModelLimits
-from stoker_schemas.model_config import ModelConfig
+from stoker_schemas.model_config import LATER_SETTINGS, ModelConfig
 from stoker_store.postgres.database import Database
 from stoker_store.postgres.tables import config_changes, models, pools, workers
 
@@ -142,7 +142,7 @@ def settings_digest(config: ModelConfig) -> str:
     """Of the settings that a model's limits depend on."""
     irrelevant = {"aliases", "slots", "min_workers", "max_workers", "idle_seconds", "reorder_seconds"}
     # These count only when changed, so that the digest agrees with that of a release that does not know them.
-    for name in ("memory_gib", "inspect", "max_tensor_bytes"):
+    for name in LATER_SETTINGS:
         if getattr(config, name) == ModelConfig.model_fields[name].default:
             irrelevant.add(name)
     relevant = config.model_dump(exclude=irrelevant)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from types import SimpleNamespace
 from urllib.parse import urljoin
 
 import httpx
@@ -66,9 +65,9 @@ def test_the_sdk_sockets_and_signed_urls(proxied, public):
         assert ask(opened, op="subscribe", job_id=job.id)["type"] == "ok"
 
 
-def test_the_console_follows_a_job(proxied, public, console, tmp_path):
+def test_the_console_follows_a_job(proxied, console, tmp_path):
     job = proxied.client.submit("generation", script(after=str(tmp_path / "gate"), text="tide "))
-    page = console(SimpleNamespace(url=public), f"jobs/{job.id}")
+    page = console(proxied, f"jobs/{job.id}")
     page.locator("input[type=password]").fill(proxied.settings.admin_key)
     with page.expect_websocket(lambda opened: f"/stoker/v1/jobs/{job.id}/ws" in opened.url, timeout=90_000):
         page.keyboard.press("Enter")

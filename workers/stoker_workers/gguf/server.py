@@ -25,6 +25,8 @@ _ALWAYS = ("--offline", "--no-ui", "--no-slots", "--no-jinja", "--chat-template"
 NO_PARSING = {"chat_parser": '{"parsers":[{"type":"epsilon"}],"rules":{},"root":0}'}
 """The server parses even a plain completion as a chat message, and fails one whose bytes are not UTF-8."""
 _ERRORS_ONLY = ("--log-verbosity", "1")
+# The server logs from a thread, and may exit before that has written why.
+_TRIES_FOR_A_CAUSE = 5
 
 
 def program(own_build: str | None) -> str:
@@ -49,6 +51,17 @@ class LlamaServer:
     async def start(self, model: Path, flags: Sequence[str]) -> None:
         """Returns once the model is loaded, or raises `ConfigError`."""
         command = [await asyncio.to_thread(program, self._setup.llama_server), "--model", str(model), *flags, *_ALWAYS]
+        for _ in range(_TRIES_FOR_A_CAUSE):
+            if await self._launch(command):
+                self._errors, self._is_serving = [], True
+                return
+            was_killed = (self._process.returncode or 0) < 0
+            if self._errors or was_killed:
+                break
+        raise ConfigError(f"llama.cpp did not start. {self._cause()}")
+
+    async def _launch(self, command: Sequence[str | Path]) -> bool:
+        """False if it exits before it is ready."""
         self._folder = tempfile.mkdtemp(prefix="stoker-llama-")
         socket = f"{self._folder}/server.sock"
         self._process = await asyncio.create_subprocess_exec(
@@ -68,9 +81,9 @@ class LlamaServer:
         while not await self._is_ready():
             if self._process.returncode is not None:
                 await self.close()
-                raise ConfigError(f"llama.cpp did not start. {self._cause()}")
+                return False
             await asyncio.sleep(0.02)
-        self._errors, self._is_serving = [], True
+        return True
 
     async def post(self, path: str, body: Json) -> Any:
         with self._translating_errors():
