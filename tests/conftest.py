@@ -12,6 +12,7 @@ from stoker_store.redis.tickets import celery_app  # noqa: E402
 from stoker_store.store import Store  # noqa: E402
 from tests.support.cluster import Cluster, Servers, scripted_model  # noqa: E402
 from tests.support.groups import for_this_group, stop_clusters  # noqa: E402
+from tests.support.scheduling import WITH_A_MODEL  # noqa: E402
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -21,7 +22,7 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None)
 hypothesis.settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.browser", "tests.support.groups", "tests.support.models"]
+pytest_plugins = ["tests.support.browser", "tests.support.groups", "tests.support.models", "tests.support.scheduling"]
 
 _API_TESTS = Path(__file__).with_name("api")
 # Fixtures that files in several folders use. A file that uses two goes with the later one.
@@ -32,12 +33,17 @@ _SHARED_CLUSTERS = ("keyed", "dialect_cluster", "text_cluster")
 def pytest_collection_modifyitems(items):
     """`make test` runs two processes. Tests that share an engine or a cluster go to the same one."""
     cluster_of = {item.path: name for name in _SHARED_CLUSTERS for item in items if name in item.fixturenames}
-    for item in items:
-        folder = item.path.parent.name
-        if item.path.is_relative_to(_API_TESTS) and folder != "console":
-            folder = "api"
-        own = item.path.stem if folder in ("beam", "cli", "faults", "text") else ""
-        item.add_marker(pytest.mark.xdist_group(cluster_of.get(item.path, folder + own)))
+    groups = {item: cluster_of.get(item.path) or _group_of(item.path) for item in items}
+    with_a_model = {group for item, group in groups.items() if item.get_closest_marker("model")}
+    for item, group in groups.items():
+        item.add_marker(pytest.mark.xdist_group(WITH_A_MODEL + group if group in with_a_model else group))
+
+
+def _group_of(path):
+    folder = path.parent.name
+    if path.is_relative_to(_API_TESTS) and folder != "console":
+        return "api"
+    return folder + path.stem if folder in ("beam", "cli", "faults", "text") else folder
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from tests.support.cluster import scripted_model
 from tests.support.scripted import script
 
 
+@pytest.mark.slow
 def test_every_route_is_described_and_its_examples_are_valid(http):
     for methods in http.get("/openapi.json").json()["paths"].values():
         for operation in methods.values():

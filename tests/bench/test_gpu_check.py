@@ -72,6 +72,7 @@ def test_a_part_that_cannot_count_fails(part, rows, changes, reason):
     assert f"| {reason} |  | **FAIL** |" in render(parts)
 
 
+@pytest.mark.slow
 def test_the_command_fails_until_every_part_is_saved(part, tmp_path):
     def table():
         command = [sys.executable, "-m", "bench.gpu_check", "--table", "--out", tmp_path]

@@ -12,6 +12,8 @@ from stoker_cli.terminal import plain
 from tests.support.cluster import STOKER
 from tests.support.scripted import expected_text, script
 
+pytestmark = pytest.mark.slow
+
 
 def test_generate_prints_the_text_or_the_job(stoker):
     assert stoker("generate", "{}", "--max-new-tokens", "4") == expected_text(4) + "\n"

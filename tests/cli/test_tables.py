@@ -11,6 +11,8 @@ from stoker_cli.batches.table_task import TableTask
 from stoker_schemas.config_loader import ConfigError
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 SAY = ("--prompt", '{{"text": {say}}}', "--max-new-tokens", "1")
 CLEAN = 'id,text\n007,"Grüße, {id}"\n1.50,"two\nlines"\n'
 ROWS = [{"id": "007", "text": "Grüße, {id}"}, {"id": "1.50", "text": "two\nlines"}]

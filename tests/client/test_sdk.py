@@ -32,6 +32,7 @@ def losing_the_answer(url):
         thread.join()
 
 
+@pytest.mark.slow
 def test_a_submit_or_delete_whose_answer_is_lost_happens_once(cluster, client):
     with losing_the_answer(cluster.url) as urls, Stoker(urls) as unlucky:
         job = unlucky.submit("generation", script(), group="lost answer")

@@ -26,6 +26,7 @@ def test_the_generated_files_are_current():
         assert path.read_text() == source, f"{path.name} is stale. Run `make reference`."
 
 
+@pytest.mark.slow
 def test_mypy_knows_each_kinds_options_and_result(tmp_path):
     # As a user has it, with none of this project's settings. Skipping httpx and what it imports saves most of the time.
     (config := tmp_path / "mypy.ini").write_text(

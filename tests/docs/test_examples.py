@@ -29,6 +29,7 @@ def test_every_config_example_is_valid():
         Settings.model_validate(whole | {"models": models})
 
 
+@pytest.mark.slow
 def test_every_command_and_flag_exists():
     lines = [line for page in PAGES for line in commands(page) if line.startswith("stoker ")]
     assert len(lines) > 20

@@ -18,6 +18,8 @@ from tests.support.node import run_javascript, run_module
 from tests.support.scripted import expected_text, script
 from tests.support.sdk_source import JAVASCRIPT
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = script(50_000, step=0.01)
 # `spoil(socket, event)` sees each message first. `sockets` has every one that was opened.
 WATCH_SOCKETS = """
@@ -184,7 +186,6 @@ def test_the_node_example_in_the_docs(cluster):
     )
 
 
-@pytest.mark.slow
 def test_the_page_in_the_docs_imports_the_client_from_another_origin_and_submits_with_a_token(cluster, client, site):
     [html] = blocks("docs/javascript.md", "html")
     (site.folder / "index.html").write_text(html.replace("https://stoker.example", f"{cluster.url}/ai"))

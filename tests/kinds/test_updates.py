@@ -18,6 +18,7 @@ from tests.support.scripted import expected_text, script
         ("words", "An update is a dict (got str)"),
     ],
 )
+@pytest.mark.slow
 def test_an_update_that_cannot_be_folded_fails_its_job_and_keeps_the_rest(client, update, words):
     job = client.run("generation", script(5, then="report", update=update, at=2, step=0.01))
     assert (job.status, job.error.code, words in job.error.message) == ("failed", "runner_failed", True)

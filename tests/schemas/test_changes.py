@@ -58,6 +58,7 @@ def test_an_alias_given_at_run_time_leaves_the_files_model_and_a_removed_model_k
         ("own", {"source": "os:system"}, "source"),
     ],
 )
+@pytest.mark.slow
 def test_what_loads_code_comes_only_from_the_file(name, patch, field):
     patch = patch if name in FILE else {"source": "a/d"} | patch
     with pytest.raises(Failure, match="only from the config file") as refusal:

@@ -3,6 +3,7 @@
 import copy
 from functools import reduce
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +26,7 @@ updates = st.fixed_dictionaries(
 
 
 @given(st.lists(updates, min_size=1, max_size=6))
+@pytest.mark.slow
 def test_coalesced_progress_folds_to_the_same_result(progress):
     assert fold(None, coalesce(copy.deepcopy(progress))) == reduce(fold, progress, None)
 

@@ -40,6 +40,7 @@ async def test_a_second_worker_gets_the_very_next_jobs(store, settings):
     assert sorted(first) + [row.id for row in await second] == oldest(url, 16)
 
 
+@pytest.mark.slow
 async def test_no_job_is_missed_when_submits_cancels_requeues_and_claims_race(store, settings):
     async def submit(tenant):
         for number in range(60):

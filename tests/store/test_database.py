@@ -89,6 +89,7 @@ async def test_of_several_hosts_the_one_that_takes_writes_is_used_and_followed(s
         assert await value_of(database, "inet_server_port()") == first
 
 
+@pytest.mark.slow
 async def test_connections_that_the_server_closed_do_not_fail_the_next_submits(store, settings):
     def submit():
         return store.transitions.submit([NewJob(new_id("job"), "t", "generation", "scripted")])
@@ -99,6 +100,7 @@ async def test_connections_that_the_server_closed_do_not_fail_the_next_submits(s
     assert [(await submit())[0].status for _ in closed] == ["queued"] * len(closed)
 
 
+@pytest.mark.slow
 async def test_the_server_stops_a_statement_whose_caller_has_given_up(settings, route):
     async with opened(route(settings.database_url), connections=1) as database:
         with pytest.raises(DatabaseUnavailable, match=r"no answer within 0\.5 s"):

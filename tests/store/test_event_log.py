@@ -161,6 +161,7 @@ async def test_a_reference_keeps_its_meaning_in_a_line(store):
     assert Entry.parse(reference.line) == reference
 
 
+@pytest.mark.slow
 async def test_a_full_redis_loses_the_logs_of_ended_jobs_first_and_nothing_of_others(servers, tmp_path):
     with own_redis(tmp_path) as server, redis.Redis.from_url(server.url, decode_responses=True) as admin:
         store = Store(Settings(**servers.settings(redis_url=server.url)))

@@ -43,6 +43,7 @@ def calls_on(listings):
 
 
 @pytest.mark.parametrize("analyzed", [True, False])
+@pytest.mark.slow
 async def test_no_filter_reads_more_than_a_few_pages_whatever_the_statistics_say(servers, analyzed):
     async with filled(servers, 30_000, analyzed) as (store, _):
         reads = {name: await reads_of(call, store.database) for name, call in calls_on(store.queries.listings)}
@@ -51,6 +52,7 @@ async def test_no_filter_reads_more_than_a_few_pages_whatever_the_statistics_say
     assert long_page.rows > 1000
 
 
+@pytest.mark.slow
 async def test_every_filter_gives_what_a_plain_query_does(servers):
     async with filled(servers, 200, analyzed=False) as (store, url):
         await store.transitions.submit([NewJob(new_id("job"), "default", "beam", "rare", group_name="common")])

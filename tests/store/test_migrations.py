@@ -65,6 +65,7 @@ def test_another_applications_table_is_named_and_a_schema_of_our_own_avoids_it(e
     assert sql(empty, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("jobs",)]
 
 
+@pytest.mark.slow
 def test_a_missing_right_is_named_with_the_grant_that_gives_it(empty):
     role, url = new_role(empty)
     with pytest.raises(ConfigError, match="permission denied for schema public") as refusal:

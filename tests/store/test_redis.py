@@ -75,6 +75,7 @@ def warnings_in(caplog):
         (short_of_replicas, "refusing", "NOREPLICAS Not enough good replicas"),
     ],
 )
+@pytest.mark.slow
 async def test_an_idle_connection_finds_out_that_redis_refuses_writes_and_says_it_once(
     server, admin, caplog, fault, cause, words
 ):
@@ -192,6 +193,7 @@ def test_a_bad_url_is_refused_by_name_and_without_its_password(url, message):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_threads_that_import_celery_together_all_get_it():
     """An API process has two that send tickets: its own and its keeper's."""
     program = """

@@ -105,6 +105,7 @@ async def test_expiry_and_retention_work_through_more_than_one_batch(store, sett
     assert await store.queries.get([kept.id]) == [kept]
 
 
+@pytest.mark.slow
 async def test_racing_migrations_build_the_schema_that_the_tables_describe(servers):
     url = servers.new_database("template0")
     done = await asyncio.gather(*(asyncio.to_thread(migrate, url) for _ in range(3)))

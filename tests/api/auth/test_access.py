@@ -45,6 +45,7 @@ def refused_socket(cluster, path, key=None):
 
 
 @pytest.mark.parametrize("key", [None, "stk_wrong", "stt_wrong.token"])
+@pytest.mark.slow
 def test_without_a_key_only_the_health_routes_answer(cluster, key):
     assert len(routes(cluster)) > 20
     answered = {path for method, path, url in routes(cluster) if call(cluster, method, url, key) != 401}
@@ -52,6 +53,7 @@ def test_without_a_key_only_the_health_routes_answer(cluster, key):
     assert {refused_socket(cluster, path, key) for path in ("/v1/ws", "/v1/jobs/x/ws")} == {401}
 
 
+@pytest.mark.slow
 def test_another_tenants_key_reaches_nothing_on_any_route_or_socket(cluster, tenant):
     owner, other = tenant("owner"), tenant("other")
     hidden, file = owner.run("generation", script()), owner.upload(b"sound")
@@ -91,6 +93,7 @@ def test_a_metrics_key_reads_metrics_and_pools_alone(cluster):
     assert allowed == HEALTH | {"/metrics", "/v1/pools"}
 
 
+@pytest.mark.slow
 def test_a_browser_token_follows_and_cancels_its_own_job_and_nothing_else(cluster, tenant):
     backend = tenant("shop")
     own, other = (backend.submit("generation", ENDLESS, model="second") for _ in range(2))
@@ -113,6 +116,7 @@ def test_a_browser_token_follows_and_cancels_its_own_job_and_nothing_else(cluste
     assert backend.download(cluster.client_with(token).upload(b"from the page")) == b"from the page"
 
 
+@pytest.mark.slow
 def test_a_token_expires_and_a_key_is_no_token(cluster, tenant):
     backend = tenant("shop")
     brief = backend.token(all_jobs=True, ttl_seconds=2).token

@@ -52,6 +52,7 @@ def refusal(action, *arguments, **options):
     return refused.value.code, refused.value.param
 
 
+@pytest.mark.slow
 def test_it_submits_follows_and_cancels_its_own_jobs_and_no_others(cluster, backend, visitor):
     page, neighbour = visitor(scopes=["submit"]), visitor()
     done = page.run("generation", script())
@@ -151,6 +152,7 @@ def test_a_token_that_is_not_properly_limited_is_refused(tenant, changes, field)
     assert refusal(tenant("small").token, **limits | changes)[1] == field
 
 
+@pytest.mark.slow
 def test_the_count_holds_across_replicas_a_loss_of_redis_and_a_deleted_job(deploy):
     models = {"scripted": scripted_model(), "own": {"task": "custom", "source": "house:Counter"}}
     cluster = deploy(models=models, admin_key="the-first-admin-key").start(apis=2, workers=[])

@@ -47,6 +47,7 @@ def ended(client, batch):
     return batch, *([json.loads(line) for line in file.splitlines()] for file in files)
 
 
+@pytest.mark.slow
 def test_each_line_becomes_a_job_or_an_error_with_its_number(cluster, client):
     sdk = openai_client(cluster)
     completion = json.dumps({"custom_id": "plain", "url": "/v1/completions", "body": {"prompt": "a", "max_tokens": 4}})
@@ -130,6 +131,7 @@ def test_a_table_that_pandas_saved_has_whole_numbers_with_a_point_and_nulls(clie
     assert "max_tokens: Input should be a valid integer (got 2.5)" in errors[0]["error"]["message"]
 
 
+@pytest.mark.slow
 def test_many_lines_become_jobs_in_order_around_those_that_are_refused(cluster, client):
     lines = [native(str(n), model="nowhere" if n % 7 == 0 else None) if n % 5 else "oops" for n in range(1, 201)]
     _, outputs, errors = ended(client, start(client, lines))
@@ -138,6 +140,7 @@ def test_many_lines_become_jobs_in_order_around_those_that_are_refused(cluster, 
     assert (len(places), places) == (200 - len(errors), sorted(places))
 
 
+@pytest.mark.slow
 def test_a_line_that_is_too_long_is_skipped_whole(client):
     _, outputs, errors = ended(client, start(client, [chat("long", content="x" * 22 * 2**20), chat("short")]))
     assert ([(o["custom_id"], o["line"]) for o in outputs], errors[0]["error"]["code"]) == (
@@ -146,6 +149,7 @@ def test_a_line_that_is_too_long_is_skipped_whole(client):
     )
 
 
+@pytest.mark.slow
 def test_lines_wait_for_quota_and_a_cancel_keeps_what_is_done(cluster):
     with cluster.client_with(cluster.new_key("small")) as client:
         stuck = [native(f"stuck-{n}", model="idle") for n in range(5)]
@@ -236,6 +240,7 @@ def test_the_command_splits_a_long_file_and_numbers_its_lines_as_one(cluster, cl
     assert len(list(client.batches())) == before + 3
 
 
+@pytest.mark.slow
 def test_the_command_detaches_runs_anew_and_cancels(cluster, client, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("STOKER_API_KEY", cluster.settings.admin_key)
     (file := tmp_path / "idle.jsonl").write_text(native("waits", model="idle"))

@@ -97,6 +97,7 @@ def make_unreadable(path):
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), cut_short, make_unreadable])
+@pytest.mark.slow
 async def test_a_batch_that_loses_its_file_fails_and_keeps_its_results(service, damage):
     batch = await service.submitted(3)
     service.succeed(batch, [1, 2, 3])
@@ -109,6 +110,7 @@ async def test_a_batch_that_loses_its_file_fails_and_keeps_its_results(service, 
     ]
 
 
+@pytest.mark.slow
 async def test_the_jobs_of_a_batch_that_cannot_go_on_still_finish(service):
     batch = await service.submitted(3)
     service.sql("DELETE FROM jobs WHERE idempotency_key = %s", [batch.key_of(3)])

@@ -121,6 +121,7 @@ def test_what_could_change_an_answer_is_refused_by_name(cluster, path, fields, s
     assert (answer.status_code, answer.json()["error"]["message"][: len(start)]) == (400, start)
 
 
+@pytest.mark.slow
 def test_anthropics_errors(cluster):
     asked, fails = BODIES[MESSAGES] | {"model": "scripted"}, {"then": "fail", "at": 2, "step": 0.02}
     for key, fields, raised, kind in [

@@ -113,6 +113,7 @@ def test_the_text_generation_client(cluster, full, tgi_client, method):
 
 @pytest.mark.parametrize("model", ["scripted", "idle"])
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
 def test_a_caller_that_disconnects_cancels_its_jobs(cluster, client, model, stream):
     body = {"model": model, "prompt": [SLOW, SLOW], "max_tokens": 9000, "stream": stream, "user": f"{model} {stream}"}
     headers = bearer(cluster.settings.admin_key)

@@ -45,6 +45,7 @@ def weight(value):
 
 
 @given(values, st.integers(1, 9))
+@pytest.mark.slow
 def test_marks_inside_strings_do_not_count_wherever_the_pieces_end(value, piece_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_limits, "_PIECE_BYTES", piece_bytes)

@@ -140,11 +140,13 @@ def test_a_web_page_cannot_open_a_socket_but_the_apis_own_can(cluster):
         assert ask(own, op="watch")["type"] == "ok"
 
 
+@pytest.mark.slow
 def test_the_api_refuses_to_listen_beyond_loopback(cluster):
     done = subprocess.run([*STOKER, "api", "--host", "0.0.0.0"], env=cluster.environment(), capture_output=True)
     assert (done.returncode, b"loopback only" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_api_loads_no_engine(cluster, client):
     client.run("generation", script())
     mapped = [file.path for file in psutil.Process(cluster.apis[0].process.pid).memory_maps()]

@@ -17,6 +17,7 @@ def post(http, body, **headers):
     return http.post("/v1/jobs", content=json.dumps(body), headers={k.replace("_", "-"): v for k, v in headers.items()})
 
 
+@pytest.mark.slow
 def test_submit_answers_202_with_the_job_and_its_location(http):
     answer = post(http, {"kind": "generation", "model": "unserved", "input": script(), "metadata": {"a": [1]}})
     job = answer.json()
@@ -128,6 +129,7 @@ def test_cancel_many_takes_only_what_matches(client, http):
     assert client.group("doomed").counts == dict.fromkeys(client.group("none").counts, 0) | {"cancelled": 2}
 
 
+@pytest.mark.slow
 def test_deadlines_expire_queued_and_running_jobs(client):
     queued = client.submit("generation", script(), model="unserved", deadline_seconds=0.1)
     running = client.run("generation", ENDLESS, deadline_seconds=1.5)
@@ -180,6 +182,7 @@ def test_listing_filters_and_pages_newest_first(client, http):
     assert client.group("a/b ü").total == 5
 
 
+@pytest.mark.slow
 def test_paging_by_finish_sees_each_job_once_while_they_end(cluster, client, http):
     def submit(index):
         return client.submit("generation", script(index % 4 + 1, step=0.003), group="tail").id
@@ -255,6 +258,7 @@ def test_every_refusal_has_the_error_format(http, method, path, status, code):
 
 
 @pytest.mark.parametrize("order", ["newest", "finished"])
+@pytest.mark.slow
 def test_a_page_of_large_jobs_ends_early_and_the_next_goes_on_from_there(cluster, client, http, order):
     large = script(padding="x" * 3_000_000)
     ids = [client.cancel(client.submit("generation", large, model="unserved", group=order)).id for _ in range(5)]

@@ -9,6 +9,8 @@ from tests.support.faults import Subscriber, long_script, numbers, reasons
 from tests.support.scripted import script
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = script(50_000, step=0.01)
 
 
@@ -104,7 +106,6 @@ def test_usage_counts_each_token_once_and_outlives_the_jobs(client, tenant, tmp_
         counted.usage(all_tenants=True)
 
 
-@pytest.mark.slow
 def test_another_tenants_long_backlog_does_not_fill_a_tenants_queue(deploy):
     cluster = deploy(tenants={"default": {"max_queued": 2}})
     cluster.sql("""INSERT INTO jobs (id, tenant, kind, model, input, needs, metadata, priority)

@@ -1,10 +1,13 @@
 """`/readyz`, the metrics and the log all tell when Postgres, Redis or the keeper cannot do its part."""
 
+import pytest
 import redis
 
 from tests.api.keeper.support import eventually, replica, sql
 from tests.support.redis_server import full, own_redis
 from tests.support.statements import data_folder
+
+pytestmark = pytest.mark.slow
 
 
 async def signals(http, metric, status):

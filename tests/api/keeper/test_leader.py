@@ -77,6 +77,7 @@ async def test_the_leader_serves_a_model_that_is_only_in_another_replicas_config
         await eventually(lambda: store.tickets.waiting("new"))
 
 
+@pytest.mark.slow
 async def test_a_job_is_rescued_while_the_apis_event_loop_is_blocked(store, settings):
     job = await submit(store)
     await store.transitions.claim("scripted", "dead", "r", 1)

@@ -1,5 +1,7 @@
 """Jobs whose model has been renamed or removed."""
 
+import pytest
+
 from stoker_api.keeper.batching import BATCH
 from stoker_api.keeper.unconfigured import UnconfiguredModels
 from stoker_store.fleet import WorkerRow
@@ -17,6 +19,7 @@ async def run_pass(store, settings, **changes):
     await unconfigured.run((await store.fleet.overview()).queued_models, await store.queries.now())
 
 
+@pytest.mark.slow
 async def test_jobs_of_a_renamed_model_follow_its_alias(store, settings):
     jobs = [await submit(store, "old") for _ in range(BATCH + 1)]
     async with replica(settings, models=RENAMED) as http:
@@ -98,6 +101,7 @@ async def test_a_filter_finds_the_jobs_that_still_wait_under_an_alias(store, set
         assert [found["id"] for found in (await http.get("/v1/jobs?model=old")).json()["data"]] == [job]
 
 
+@pytest.mark.slow
 async def test_a_restricted_tenant_sees_only_the_removed_pools_that_hold_its_jobs(store, settings):
     await submit(store, "mine")
     await submit(store, "theirs", tenant="other")

@@ -69,6 +69,7 @@ async def hanging(store, tenants, monkeypatch):
                 writer.close()
 
 
+@pytest.mark.slow
 async def test_eighty_tenants_with_hanging_receivers_do_not_delay_another(store, monkeypatch):
     stuck = [f"stuck-{number}" for number in range(80)]
     async with hanging(store, [*stuck, "healthy"], monkeypatch) as (url, connections):
@@ -81,6 +82,7 @@ async def test_eighty_tenants_with_hanging_receivers_do_not_delay_another(store,
         assert len(connections) == 80 * LEAST_WINDOW
 
 
+@pytest.mark.slow
 async def test_large_jobs_wait_for_their_receivers_outside_memory(store, monkeypatch):
     stuck, large = [f"stuck-{number}" for number in range(8)], {"prompt": "a" * 5_000_000}
     async with hanging(store, [*stuck, "healthy"], monkeypatch) as (url, connections):

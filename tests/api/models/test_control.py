@@ -53,6 +53,7 @@ def accepted_by(client, model):
         return error.code
 
 
+@pytest.mark.slow
 def test_a_model_is_added_changed_and_removed_on_every_replica_and_that_outlasts_a_restart(cluster, client, other):
     added = client.put_model("new", source="a/c", aliases=["main"], engine={"max_model_len": 64}, min_workers=0)
     assert (added.source, added.loaded, added.config["engine"]) == ("a/c", False, {"max_model_len": 64})
@@ -134,6 +135,7 @@ def test_only_an_admin_changes_anything_or_sees_settings(cluster):
     assert cluster.client_with(key).model("chat").config is None
 
 
+@pytest.mark.slow
 def test_a_tenants_new_limits_hold_on_the_other_replica_and_in_the_worker(cluster, client, http, tmp_path):
     lab = cluster.client_with(cluster.new_key("lab"), cluster.apis[1])
     client.put_tenant("lab", max_running=1)
@@ -152,6 +154,7 @@ def test_a_tenants_new_limits_hold_on_the_other_replica_and_in_the_worker(cluste
     lab.cancel_many(all=True)
 
 
+@pytest.mark.slow
 def test_a_paused_pool_finishes_its_running_jobs_and_starts_no_other(client, other, http, tmp_path):
     running = client.submit("generation", script(after=str(gate := tmp_path / "gate")))
     until(lambda: client.get(running).status == "running")
@@ -207,6 +210,7 @@ def test_a_job_whose_adapter_is_removed_is_not_handed_to_a_worker_that_lacks_it(
     assert [reasons(client.wait(job)) for job in (adapted, plain)] == [["succeeded"], ["drained", "succeeded"]]
 
 
+@pytest.mark.slow
 def test_a_removed_models_worker_finishes_its_queue(client, tmp_path):
     gate, group = tmp_path / "gate", secrets.token_hex(4)
     jobs = [client.submit("generation", script(after=str(gate)), group=group) for _ in range(12)]

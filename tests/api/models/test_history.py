@@ -10,6 +10,7 @@ from tests.support.scripted import script
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 def test_a_tenant_sees_its_own_history_and_an_admin_anyones(keyed, tenant):
     own, other = tenant("historian"), tenant("stranger")
     own.run("generation", script(then="fail"))
@@ -34,6 +35,7 @@ def test_watching_the_fleet_spends_none_of_a_tenants_requests(keyed):
     assert [keyed.http.get(f"/v1/{path}", headers=headers).status_code for path in paths] == [200] * 5 + [429]
 
 
+@pytest.mark.slow
 async def test_a_tenant_is_told_that_a_pool_fails_and_since_when_but_not_why_nor_for_ever(store, settings):
     key = bearer(await store.keys.create("lab", Role.TENANT))
     await store.fleet.model_failed("scripted", "source", "No file /srv/models/secret.")

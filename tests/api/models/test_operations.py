@@ -29,6 +29,7 @@ def metric(http, name, **labels):
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
+@pytest.mark.slow
 def test_metrics_count_what_the_fleet_did(cluster, client, http):
     names = ["queue_wait_seconds_count", "time_to_first_token_seconds_count", "run_seconds_count", "attempts_total"]
 

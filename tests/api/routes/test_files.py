@@ -109,6 +109,7 @@ def test_an_unfinished_job_pins_its_input(cluster, client, tmp_path):
         assert (refused.value.code, refused.value.param) == ("file_not_found", "input.file_id")
 
 
+@pytest.mark.slow
 def test_of_a_racing_submit_and_delete_exactly_one_wins(cluster, client):
     with ThreadPoolExecutor(2) as pool:
         for _ in range(30):

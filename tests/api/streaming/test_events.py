@@ -34,6 +34,7 @@ transports = pytest.mark.parametrize("follow", [over_sse, over_websocket, over_s
 
 
 @transports
+@pytest.mark.slow
 def test_subscribing_before_during_and_after_the_run_gives_the_same_events(cluster, client, follow, tmp_path):
     blocker = client.submit("generation", ENDLESS, model="single")
     until(lambda: client.get(blocker).text)

@@ -4,6 +4,7 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 
 from stoker_store.redis.entries import MAX_EVENT_BYTES
 from tests.support.events import check_stream, over_shared_socket, over_websocket
@@ -52,6 +53,7 @@ def test_a_returned_result_of_a_large_job_comes_as_a_snapshot_before_the_ending(
     assert max(sizes) < 2000
 
 
+@pytest.mark.slow
 def test_unread_streams_of_a_job_with_a_large_input_hold_no_copy_each(cluster, client, http):
     size, streams = 5_000_000, 20
     waiting, ended = (client.submit("generation", script(padding="x" * size), model="unserved") for _ in range(2))

@@ -34,6 +34,7 @@ def restorable(cluster, client):
     return submit
 
 
+@pytest.mark.slow
 def test_a_second_run_in_the_same_epoch_streams_its_own_text_to_old_and_new_clients(
     cluster, client, restorable, tmp_path
 ):
@@ -54,6 +55,7 @@ def test_a_second_run_in_the_same_epoch_streams_its_own_text_to_old_and_new_clie
         assert text_of(folded(lost[:count] + rest[:-1])) == "new " * 40
 
 
+@pytest.mark.slow
 def test_a_client_that_stays_connected_is_taken_back_with_the_job(cluster, client, restorable, tmp_path):
     gate = tmp_path / "gate"
     first_run = script(9, text="old ", then="pause", at=5, until=str(tmp_path / "never"))

@@ -9,6 +9,8 @@ from tests.support.cluster import scripted_model
 from tests.support.scripted import script
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def read(client, *addresses):
     return client.run("custom", {"files": list(addresses)}, model="reader")

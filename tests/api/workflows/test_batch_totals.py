@@ -28,6 +28,7 @@ def test_a_batch_and_its_group_add_up_usage_warnings_and_refused_lines(client):
     assert (event["data"]["id"], event["data"]["output_file_id"]) == (batch.id, batch.output_file_id)
 
 
+@pytest.mark.slow
 def test_a_retry_runs_only_the_lines_that_failed_and_keeps_their_numbers(client, tmp_path):
     lines = [native("a"), native("b", held(tmp_path / "go"), deadline_seconds=2), native("c"), "oops"]
     first = start(client, lines)

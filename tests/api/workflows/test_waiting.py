@@ -16,6 +16,7 @@ def in_seconds(seconds):
     return datetime.now(UTC) + timedelta(seconds=seconds)
 
 
+@pytest.mark.slow
 def test_a_job_starts_at_its_time_and_holds_up_no_other(client):
     later = client.submit("generation", script(), start_at=in_seconds(2))
     assert (later.status, later.model, later.queue.reason) == ("queued", "scripted", "waiting_for_time")
@@ -24,6 +25,7 @@ def test_a_job_starts_at_its_time_and_holds_up_no_other(client):
     assert client.run("generation", script(), start_at=in_seconds(-60)).status == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_waiting_job_calls_up_no_worker_but_is_listed_cancelled_and_expired(client, tmp_path):
     parent = client.submit("generation", held(tmp_path / "never"))
     timed = client.submit("generation", script(), model="unserved", start_at=in_seconds(3600))
@@ -51,6 +53,7 @@ def test_a_child_starts_after_all_its_parents_with_their_results_filled_in(clien
     assert child.started_at >= client.get(first).finished_at
 
 
+@pytest.mark.slow
 def test_time_spent_waiting_is_not_time_in_the_queue(client):
     job, dropped = (client.submit("generation", script(), start_at=in_seconds(wait)) for wait in (1, 60))
     job = client.wait(job)

@@ -32,6 +32,7 @@ def statuses(workflow):
     return {name: state.status for name, state in workflow.steps.items()}
 
 
+@pytest.mark.slow
 def test_steps_fan_out_and_in_with_one_stream_and_one_webhook(client):
     with receiver() as hook:
         flow = client.submit_workflow(fan_out_and_in(script(3, step=0.1)), metadata={"a": 1}, webhook={"url": hook.url})
@@ -83,6 +84,7 @@ def test_every_file_that_a_long_fan_out_names_is_kept(client):
         client.delete_file(files[-1])
 
 
+@pytest.mark.slow
 def test_a_deleted_workflow_still_sends_its_webhook(client):
     with receiver(500) as hook:
         flow = client.run_workflow({"a": step()}, webhook={"url": hook.url})
@@ -94,6 +96,7 @@ def test_a_deleted_workflow_still_sends_its_webhook(client):
     assert Webhook(SECRET).verify(hook.got[1].body, hook.got[1].headers)["workflow_id"] == flow.id
 
 
+@pytest.mark.slow
 def test_waiting_jobs_and_unfinished_workflows_have_a_quota(cluster):
     later = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
     headers = {"Authorization": f"Bearer {(key := cluster.new_key('small'))}"}
@@ -108,6 +111,7 @@ def test_waiting_jobs_and_unfinished_workflows_have_a_quota(cluster):
             small.delete_workflow(flow)
 
 
+@pytest.mark.slow
 def test_a_step_may_wait_for_a_job_a_file_and_a_time(client, tmp_path):
     (tmp_path / "note.txt").write_text("A note")
     job, start_at = client.submit("generation", held(tmp_path / "go")), datetime.now(UTC) + timedelta(seconds=1)
@@ -179,6 +183,7 @@ def test_cancel_stops_everything_and_retry_runs_only_the_rest(client, tmp_path):
         client.retry_workflow(new)
 
 
+@pytest.mark.slow
 def test_cancelling_all_jobs_cancels_workflows_that_have_none_yet(client):
     flow = client.submit_workflow({"a": step()}, start_at=datetime.now(UTC) + timedelta(hours=1))
     client.cancel_many(all=True)
@@ -194,6 +199,7 @@ def test_a_repeat_answers_the_first_workflow_also_with_a_path(client, tmp_path):
         client.submit_workflow({"b": step()}, idempotency_key="once")
 
 
+@pytest.mark.slow
 def test_a_tenant_sees_only_its_own_and_a_fan_out_waits_for_its_quota(cluster, client):
     with cluster.client_with(cluster.new_key("small")) as small:
         flow = small.run_workflow({"each": step(for_each=list(range(12)))})

@@ -76,6 +76,7 @@ def test_a_value_under_a_reference_to_another_document_is_free_and_is_not_passed
         Checker(schema).miss_in_json('{"a": [1]}')
 
 
+@pytest.mark.slow
 async def test_a_pattern_that_takes_for_ever_costs_only_its_own_check():
     def checks(schema, **more):
         given = {"prompt": "a", "n": 2, "seed": 1, "structured": {"json_schema": schema}}

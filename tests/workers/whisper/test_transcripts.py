@@ -86,6 +86,7 @@ def test_text_segments_and_words_grow_by_folding():
     assert updates[0]["segments"] == ["a"]
 
 
+@pytest.mark.slow
 def test_the_route_serves_an_ended_whisper_job_only(cluster, client, http):
     def refusal(job, format="srt"):
         with pytest.raises(ApiError) as caught:
