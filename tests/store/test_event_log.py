@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from unittest import mock
 
 import psycopg
 import pytest
@@ -181,10 +182,12 @@ async def test_a_full_redis_loses_the_logs_of_ended_jobs_first_and_nothing_of_ot
         await store.close()
 
 
-async def test_an_event_that_only_a_newer_release_can_fold_is_left_for_its_worker(store, publisher, monkeypatch):
+async def test_an_event_that_only_a_newer_release_can_fold_is_left_for_its_worker(store, publisher):
     attempt = await opened(store, publisher)
     await report(publisher, attempt, words("kept "))
     await report(publisher, attempt, words("new ") | {"logs": "A key of a newer release"})
-    monkeypatch.delitem(RULES, "logs")
-    row, was_all = await rescued(store, attempt)
+    # Unlike monkeypatch, this restores the order, in which rules are applied.
+    with mock.patch.dict(RULES):
+        del RULES["logs"]
+        row, was_all = await rescued(store, attempt)
     assert (row.result["outputs"][0]["text"], was_all) == ("kept ", False)

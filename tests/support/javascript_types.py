@@ -30,7 +30,7 @@ def rules_module():
     lines = [
         f"  {key}: {{ rule: {json.dumps(rule.name)}, into: {json.dumps(rule.into or key)}, "
         f"on_job: {json.dumps(rule.on_job)} }},"
-        for key, rule in sorted(RULES.items())
+        for key, rule in RULES.items()
     ]
     return "\n".join([_HEAD, '/** @type {import("./stoker.js").Rules} */', "export const RULES = {", *lines, "};\n"])
 
