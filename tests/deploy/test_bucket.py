@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from stoker import ApiError
+from stoker_cli.doctor.files import check_files
 from stoker_cli.stack.part import Part
 from stoker_cli.stack.servers import free_port
 from stoker_workers.conda import installed
@@ -55,6 +56,17 @@ def test_uploads_and_outputs_go_through_the_bucket(deploy, aws):
     assert httpx.get(image["url"]).content == b"output"
     cluster.client.delete_file(file)
     assert (cluster.sql("SELECT id FROM files"), list(cluster.folder.rglob("file_*"))) == ([(image["file_id"],)], [])
+
+
+@pytest.mark.slow
+def test_doctor_tries_the_bucket_and_names_a_refusal(aws, monkeypatch):
+    for name, value in aws.items():
+        monkeypatch.setenv(name, value)
+    # A new server's first write can take longer than the check waits.
+    until(lambda: check_files(BUCKET).ok, 90)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    refused = check_files(BUCKET)
+    assert (refused.ok, "403" in refused.detail, "hunter2" in refused.detail) == (False, True, False)
 
 
 @pytest.mark.model

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from stoker_cli.doctor.files import check_files
 from stoker_cli.doctor.servers import check_servers
 from stoker_cli.stack.placement import Machine
 from stoker_cli.stack.preflight import check_room
@@ -53,6 +54,7 @@ def examine(settings: Settings, data: Path, running: bool) -> Report:
         *check_host(settings.models.values()),
         check_room(settings, surveys.values(), data),
         *check_servers(settings),
+        check_files(settings.files_url or str(data / "files")),
         check_sources(surveys),
         fit,
     ]

@@ -97,14 +97,8 @@ class Blobs:
         """
         if not isinstance(failure, Unreadable):
             return failure.code.status == 503 and not failure.lasting
-        probe = f"probe_{secrets.token_hex(8)}"
         try:
-            with _explaining(probe):
-                await self._store.put_async(_key(probe), b"probe")
-            try:
-                await self._read_through(probe)
-            finally:
-                await self.erase(probe)
+            await self.probe()
         except Failure:
             return True
         try:
@@ -113,6 +107,16 @@ class Blobs:
             return False
         # The outage has just ended.
         return True
+
+    async def probe(self) -> None:
+        """Writes, reads and erases a file of its own. Raises `Failure` unless all three work."""
+        file_id = f"probe_{secrets.token_hex(8)}"
+        with _explaining(file_id):
+            await self._store.put_async(_key(file_id), b"probe")
+        try:
+            await self._read_through(file_id)
+        finally:
+            await self.erase(file_id)
 
     async def _read_through(self, file_id: str, span: _Span = None) -> None:
         async for _ in await self.read(file_id, span):

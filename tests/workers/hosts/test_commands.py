@@ -48,8 +48,10 @@ def test_doctor_passes_a_good_host_and_shows_each_models_share(machine, servers,
     report = json.loads(output)
     assert (status, failed(output)) == (0, {})
     assert {tuple(check) for check in report["checks"]} == {("name", "ok", "detail", "fix")}
-    names = ["driver", "card", "engine", "compiler", "shared memory", "disk", "postgres", "redis", "hub", "model fit"]
-    assert [check["name"] for check in report["checks"]] == names
+    of_the_host = ["driver", "card", "engine", "compiler", "shared memory", "disk"]
+    of_the_config = ["postgres", "redis", "files", "hub", "model fit"]
+    assert [check["name"] for check in report["checks"]] == of_the_host + of_the_config
+    assert not (tmp_path / ".stoker/files").exists()
     assert [(model["model"], model["gpus"]) for model in report["models"]] == [
         (name, ["0"]) for name in ("chat", "whisper", "image")
     ]
@@ -63,12 +65,13 @@ def test_doctor_gives_every_failure_its_fix_and_no_password(machine, tmp_path):
     urls = {
         "database_url": f"postgresql://stoker:hunter2@127.0.0.1:{free_port()}/stoker",
         "redis_url": f"redis://:hunter2@127.0.0.1:{free_port()}",
+        "files_url": "stoker.toml/files",
     }
     status, output = doctor(tmp_path, "--json", **urls)
-    assert (status, list(failed(output))) == (1, ["driver", "postgres", "redis", "hub", "model fit"])
+    assert (status, list(failed(output))) == (1, ["driver", "postgres", "redis", "files", "hub", "model fit"])
     assert "weights 7.49" in failed(output)["model fit"]["detail"]
     status, table = doctor(tmp_path, **urls)
-    assert (status, table.count("FAILED"), table.count("Fix: ")) == (1, 5, 5)
+    assert (status, table.count("FAILED"), table.count("Fix: ")) == (1, 6, 6)
     assert "hunter2" not in output + table
 
 
