@@ -21,6 +21,7 @@ from stoker_schemas.facts import ModelFacts, ModelLimits
 from stoker_workers.runner import EngineDead, Runner
 
 RUNNER = "tests.support.scripted:ScriptedRunner"
+_LIMITS = ("context_length", "vocab_size", "voices")
 
 
 def script(tokens=3, **plan):
@@ -45,7 +46,7 @@ class ScriptedRunner(Runner):
             self.setup.say("waiting at the gate")
             await asyncio.sleep(0.05)
         self._steps, self._active, self._hung = {}, 0, False
-        limits = ModelLimits(context_length=engine.get("context_length"), vocab_size=engine.get("vocab_size"))
+        limits = ModelLimits(**{name: engine[name] for name in _LIMITS if name in engine})
         return ModelFacts(revision=os.environ.get("SCRIPTED_REVISION", "r1"), limits=limits)
 
     def check(self):
