@@ -19,7 +19,8 @@ demo: service
 up: service
 	$(BIN)/stoker up
 
-test: lint browser pgbouncer
+test: install pgbouncer
+	$(MAKE) --jobs 2 lint browser
 	$(PYTEST)
 
 test-fast: install

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import signal
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from tests.support.scheduling import WITH_A_MODEL  # noqa: E402
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # So does `nohup` with hangups.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+# Collecting the tests imports PyTorch and vLLM, whose objects the collector would otherwise keep walking.
+gc.set_threshold(20_000)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None)
 hypothesis.settings.load_profile("seeded")
@@ -48,7 +52,8 @@ def _group_of(path):
 
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory):
-    servers = Servers(tmp_path_factory.mktemp("servers"), fsync="off")
+    # Autovacuum would visit each of the hundreds of databases that tests leave, every minute.
+    servers = Servers(tmp_path_factory.mktemp("servers"), fsync="off", autovacuum="off")
     yield servers
     try:
         stop_clusters()

@@ -104,6 +104,8 @@ def revive(server):
 class Servers:
     def __init__(self, folder, **tuning):
         folder.mkdir(parents=True, exist_ok=True)
+        # Copying files is the quicker way to make a database, unless they must be synced.
+        self._strategy = "FILE_COPY" if tuning.get("fsync") == "off" else "WAL_LOG"
         self.postgres = Postgres(folder, free_port(), "secret", reaper(), **tuning)
         revive(self.postgres)
         self.redis = Redis(folder, free_port(), "secret", reaper())
@@ -113,7 +115,7 @@ class Servers:
     def new_database(self, template="migrated", name=None):
         name = name or f"test_{secrets.token_hex(4)}"
         with psycopg.connect(self.postgres.url, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY {self._strategy}")
         return f"{self.postgres.url.rpartition('/')[0]}/{name}"
 
     def settings(self, **settings):
@@ -159,7 +161,8 @@ class Cluster:
 
     @functools.cached_property
     def http(self):
-        return httpx.Client(base_url=self.url, timeout=70, headers=bearer(self.settings.admin_key))
+        # It speaks plain HTTP, and reading the certificates takes 50 ms.
+        return httpx.Client(base_url=self.url, timeout=70, headers=bearer(self.settings.admin_key), verify=False)
 
     @functools.cached_property
     def redis(self):
