@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import os
 import signal
 from pathlib import Path
 
@@ -11,7 +12,7 @@ pytest.register_assert_rewrite("tests.support", "tests.workers.text.support")
 from stoker_schemas.config import Settings  # noqa: E402
 from stoker_store.redis.tickets import celery_app  # noqa: E402
 from stoker_store.store import Store  # noqa: E402
-from tests.support.cluster import Cluster, Servers, scripted_model  # noqa: E402
+from tests.support.cluster import ONE_THREAD, Cluster, Servers, scripted_model  # noqa: E402
 from tests.support.groups import for_this_group, stop_clusters  # noqa: E402
 from tests.support.scheduling import WITH_A_MODEL  # noqa: E402
 
@@ -20,6 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # So does `nohup` with hangups.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
+os.environ.update(ONE_THREAD)
 # Collecting the tests imports PyTorch and vLLM, whose objects the collector would otherwise keep walking.
 gc.set_threshold(20_000)
 

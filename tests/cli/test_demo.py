@@ -11,7 +11,8 @@ from tests.support.cluster import ROOT
 
 @pytest.mark.model
 @pytest.mark.timeout(900)
-def test_the_demo_runs_its_jobs_on_the_default_models():
+def test_the_demo_runs_its_jobs_on_the_default_models(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     done = subprocess.run([sys.executable, "-m", "examples.demo"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     jobs = re.findall(r"^job_\w+ +(\w+) +\w+ +(\w+)", done.stdout, re.MULTILINE)

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from stoker import ApiError
-from tests.support.cluster import ONE_THREAD, STOKER
+from tests.support.cluster import STOKER
 from tests.support.up import Up
 from tests.support.waiting import until
 from tests.workers.text.support import greedy
@@ -30,7 +30,7 @@ def stack(tmp_path_factory):
     models = {"old": tiny_model(folder / "old", width=32), "new": tiny_model(folder / "new")}
     models |= {name: tiny_adapter(models["new"], folder / name, rank) for name, rank in [("legal", 4), ("large", 40)]}
     config = '[models.old]\nsource = "./old"\naliases = ["chat"]\n' + "\n".join(SMALL).replace("float32", '"float32"')
-    up = Up(folder, config, env=ONE_THREAD | {"HF_HUB_CACHE": str(folder / "hub")})
+    up = Up(folder, config, env={"HF_HUB_CACHE": str(folder / "hub")})
 
     def stoker(*arguments, status=0):
         env = os.environ | {"STOKER_URL": f"http://127.0.0.1:{up.port}"}

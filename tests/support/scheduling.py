@@ -1,7 +1,7 @@
 """Which group of tests each of xdist's processes takes next.
 
-An engine keeps both cores busy, and most other tests wait on timers. So one process runs the groups that load a model,
-and the other the rest, until either runs out.
+An engine keeps a core busy, and most other tests wait on timers. So one process runs the groups that load a model, and
+the other the rest, until either runs out.
 """
 
 import pytest

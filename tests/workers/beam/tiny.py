@@ -13,7 +13,6 @@ EARLY_STOPPING = {"early": True, "heuristic": False, "never": "never"}
 
 def tiny_model(architecture="llama", **config):
     torch.manual_seed(0)
-    torch.set_num_threads(1)
     shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 32}
     shape |= {"num_attention_heads": 2, "num_key_value_heads": 2, "max_position_embeddings": 256}
     tokens = {"vocab_size": VOCABULARY, "eos_token_id": EOS, "bos_token_id": None, "pad_token_id": None}

@@ -5,7 +5,7 @@ import pytest
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.image.runner import load_pipeline
 from stoker_workers.runner import Setup
-from tests.support.cluster import ONE_THREAD, Cluster, answers
+from tests.support.cluster import Cluster, answers
 from tests.workers.image.drawing import FAMILIES
 
 
@@ -16,7 +16,6 @@ def checkpoint(tmp_path_factory):
 
     from tests.workers.image import pipelines
 
-    torch.set_num_threads(1)
     root = tmp_path_factory.mktemp("checkpoints")
 
     @functools.cache
@@ -64,7 +63,7 @@ def studio(servers, image_model, tmp_path_factory):
         cluster.start_api()
         cluster.early_job = cluster.client.submit("image", {"prompt": "a", "prompt_2": "b"})
         for name in models:
-            cluster.start_worker(name, wait=False, env=ONE_THREAD)
+            cluster.start_worker(name, wait=False)
         for part in cluster.workers:
             part.await_ready(functools.partial(answers, f"{part.url}/readyz"), 900)
         cluster.client.wait(cluster.early_job)

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 from stoker import ApiError
 from stoker_schemas.default_models import default_models
-from tests.support.cluster import ONE_THREAD, kill, scripted_model
+from tests.support.cluster import kill, scripted_model
 from tests.support.waiting import until
 from tests.workers.image.drawing import directly, made, patch, pixels, reference, saved, scene
 
@@ -75,7 +75,7 @@ def test_a_job_whose_worker_is_killed_ends_with_the_same_images(client, studio, 
     worker = studio.worker_of(job)
     first = next(event.data["result"]["images"] for event in client.stream(job) if event.data.get("result"))
     kill(worker)
-    studio.start_worker("sdxl", wait=False, env=ONE_THREAD)
+    studio.start_worker("sdxl", wait=False)
     pipeline = reference(checkpoint("sdxl"), "sdxl")
     expected = [directly(pipeline, job.input["seed"] + n, **options) for n in range(8)]
     job = client.wait(job)
@@ -107,7 +107,7 @@ def test_an_image_goes_on_from_its_last_step(client, studio, how):
     await_step(client, job, 20)
     if how == "lost":
         kill(worker)
-        studio.start_worker("sd", env=ONE_THREAD)
+        studio.start_worker("sd")
     else:
         urgent = client.run("image", QUICK, priority=1)
         assert urgent.finished_at < client.wait(job).finished_at

@@ -14,9 +14,6 @@ from tests.support.events import check_stream, rewinds
 from tests.support.models import reference_model
 from tests.support.waiting import until
 
-# Two threads that spin while they wait for each other are far slower than one, on a busy machine.
-torch.set_num_threads(1)
-
 STORY = "The lighthouse keeper climbed the stairs and"
 COUNTING = "1, 2, 3, 4, 5, 6,"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]

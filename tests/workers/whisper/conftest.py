@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.cluster import ONE_THREAD, Cluster
+from tests.support.cluster import Cluster
 from tests.workers.whisper.texts import TINY
 
 
@@ -10,6 +10,6 @@ def ears(servers, tmp_path_factory):
     models["voice"] = {"task": "speech", "source": "auto"}
     with Cluster(servers, tmp_path_factory.mktemp("whisper"), models=models, lease_seconds=15) as cluster:
         cluster.start_api(wait=False)
-        cluster.start_worker(env=ONE_THREAD)
+        cluster.start_worker()
         yield cluster.start(apis=0, workers=())
         assert "Traceback" not in cluster.logs()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stoker import ApiError
-from tests.support.cluster import ONE_THREAD, STOKER, kill
+from tests.support.cluster import STOKER, kill
 from tests.support.events import check_stream, folded
 from tests.support.examples import run_examples
 from tests.support.speech import RATE, silence, synthesize, write_wav
@@ -249,7 +249,7 @@ def test_a_dead_workers_job_goes_on_from_its_last_window(cluster, client, submit
     stream, events = client.stream(job), []
     shown = segments_so_far(stream, events)
     kill(cluster.workers[-1])
-    cluster.start_worker(env=ONE_THREAD)
+    cluster.start_worker()
     job = check_stream(events := [*events, *stream])
     assert (job.status, job.attempt, job.warnings, job.text) == ("succeeded", 2, [], undisturbed.text)
     assert next(event for event in events if event.type == "snapshot").data["result"]["segments"][: len(shown)] == shown
