@@ -25,7 +25,6 @@ def reference_model():
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    torch.set_num_threads(1)
     return AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32), AutoTokenizer.from_pretrained(SMOLLM)
 
 
