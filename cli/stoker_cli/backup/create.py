@@ -31,7 +31,7 @@ _LIVE_FILES = "SELECT id, bytes FROM files WHERE live_id IS NOT NULL ORDER BY id
 def create_backup(
     settings: Settings, folder: DataFolder, path: Path, *, replace: bool, allow_missing: bool
 ) -> Manifest:
-    files_url = settings.files_url or str(folder.path / "files")
+    files_url = settings.files_url or str(folder.files)
     with (
         write_archive(path, replace) as members,
         _database_url(settings, folder) as url,

@@ -20,7 +20,7 @@ _CHUNK_BYTES = 2**20
 
 def restore_backup(settings: Settings, folder: DataFolder, archive: Archive, *, replace: bool) -> Path | None:
     """Returns where the folder's earlier data now is, if it had any."""
-    files_url = settings.files_url or str(folder.path / "files")
+    files_url = settings.files_url or str(folder.files)
     try:
         if settings.database_url:
             with folder.claimed("restore") if folder.path.exists() else contextlib.nullcontext():
@@ -50,9 +50,9 @@ def _restore_folder(folder: DataFolder, archive: Archive, files_url: str) -> Pat
     access.setdefault("password", secrets.token_hex(24))
     with folder.staged() as staged:
         staged.write("postgres.json", access)
-        if files_url == str(folder.path / "files") and not _is_elsewhere(folder.path / "files"):
-            (staged.path / "files").mkdir()
-            files_url = str(staged.path / "files")
+        if files_url == str(folder.files) and not _is_elsewhere(folder.files):
+            staged.files.mkdir()
+            files_url = str(staged.files)
         with database.own_postgres(staged.path, access["password"]) as url:
             _load(archive, url, files_url)
     return folder.swap_in_staged()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from stoker_cli.doctor.files import check_files
 from stoker_cli.doctor.servers import check_servers
+from stoker_cli.stack.folder import DataFolder
 from stoker_cli.stack.placement import Machine
 from stoker_cli.stack.preflight import check_room
 from stoker_schemas.codec import Json
@@ -54,7 +55,7 @@ def examine(settings: Settings, data: Path, running: bool) -> Report:
         *check_host(settings.models.values()),
         check_room(settings, surveys.values(), data),
         *check_servers(settings),
-        check_files(settings.files_url or str(data / "files")),
+        check_files(settings.files_url or str(DataFolder(data).files)),
         check_sources(surveys),
         fit,
     ]

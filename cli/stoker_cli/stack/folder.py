@@ -18,6 +18,7 @@ _STAGED = "restore.ready"
 class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
+        self.files = self.path / "files"
         self._stack = self.path / "stack.json"
 
     @contextlib.contextmanager

@@ -83,7 +83,7 @@ class _Stack:
         # Straight from Postgres, so that it needs no key and no API.
         self._demand = Demand(Store(joined), joined, self._scaler)
         found_at = {"api_url": settings.api_url, "database_url": database_url, "redis_url": redis_url}
-        found_at["files_url"] = settings.files_url or str(self._folder.path / "files")
+        found_at["files_url"] = settings.files_url or str(self._folder.files)
         self._folder.write("stack.json", found_at | {"config": str(config.absolute()) if config else None})
         api = Part("The API", self._command("api", "--host", settings.host, "--port", str(settings.port)), self._reaper)
         self._parts.append(api)
