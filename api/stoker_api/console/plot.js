@@ -25,7 +25,7 @@ export function plot(title, points, format = count) {
     const line = stretch.map(([ago, value]) => `${x(ago)},${100 - (100 * value) / top}`).join(" ");
     return [
       svg("polygon", { points: `${x(stretch[0][0])},100 ${line} ${x(stretch.at(-1)[0])},100` }),
-      svg("polyline", { points: stretch.length === 1 ? `${line} ${line}` : line }),
+      svg("polyline", stretch.length === 1 ? { points: `${line} ${line}`, class: "point" } : { points: line }),
     ];
   });
   const label = `${title}, at most ${format(top)}`;

@@ -47,8 +47,12 @@ export function clock(seconds) {
   return `${hours ? `${hours}:${pad(minutes)}` : minutes}:${pad(rest)}`;
 }
 
+// A job that is not yet due has no position.
+export const place = ({ position }) => (position ? `position ${count(position)}` : "waiting");
+
 export function waiting({ position, reason, eta_seconds: eta }) {
-  return `Number ${count(position)} in the queue: ${WAITS[reason] ?? reason}${eta ? `, about ${span(eta)} to go` : ""}.`;
+  const standing = position ? `Number ${count(position)} in the queue` : "Not due yet";
+  return `${standing}: ${WAITS[reason] ?? reason}${eta ? `, about ${span(eta)} to go` : ""}.`;
 }
 
 export function progress({ done, total, unit }, over) {

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.support import go
+from tests.api.console.support import go, row_of
 from tests.support.browser import look
 from tests.support.scripted import script
 
@@ -42,3 +42,12 @@ def test_an_admin_lists_other_tenants_jobs_without_their_text(tenant, user, admi
     admin_page.locator("[name=tenant]").select_option("All tenants")
     expect(admin_page.locator("tbody td").first).to_have_text(f"{tenant}: {job.id}")
     look(admin_page, "all-tenants")
+
+
+def test_only_a_job_that_is_due_has_a_position(page, user):
+    due = user.submit("generation", script(), model="unserved")
+    child = user.submit("generation", script(), after=[due])
+    expect(row_of(page, due.id)).to_contain_text("position 1")
+    expect(row_of(page, child.id)).to_contain_text("waiting")
+    go(page, f"jobs/{child.id}")
+    expect(page.locator(".meter")).to_have_text("Not due yet: it waits for another job.")

@@ -33,7 +33,7 @@ const FORMS = {
   ],
   whisper: () => [
     fileField("Recording", { name: "file_id", required: true }, "Audio, or video with a sound track."),
-    row(field("Language", line("language", "detect")), field("Names and terms to expect", line("hotwords", ""))),
+    row(field("Language", line("language", "detect")), field("Terms to expect", line("hotwords", ""))),
     check("Time each word", { name: "word_timestamps", checked: true }),
     check("Translate into English", { name: "task", value: '"translate"' }),
     check("Follow changes of language", { name: "multilingual" }),

@@ -78,7 +78,7 @@ export function jobsPage(signal, query) {
       [words.status(job), () => badge(words.status(job))],
       [
         job.queue
-          ? `number ${words.count(job.queue.position)}`
+          ? words.place(job.queue)
           : (job.error?.code ?? (job.progress && words.progress(job.progress, words.ended(job)))),
       ],
       [words.age(job.created_at)],
