@@ -1,7 +1,5 @@
 """Serves the app."""
 
-import asyncio
-import contextlib
 import gc
 import logging
 import socket
@@ -11,13 +9,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from stoker_api.app import create_app
-from stoker_api.auth.local_only import is_loopback
+from stoker_api.auth.listening import require_keys_beyond_loopback
 from stoker_api.http.connections import protocols
 from stoker_api.state import PING_SECONDS, AppState
 from stoker_schemas.config import Settings
-from stoker_schemas.config_loader import ConfigError
-from stoker_store.keys import Keys
-from stoker_store.postgres.database import Database
 from stoker_store.redis.url import RedisUrl
 from stoker_store.runtime.process import listen, raise_file_limit
 from stoker_store.store import required_url
@@ -27,21 +22,8 @@ log = logging.getLogger(__name__)
 _MAX_OP_BYTES = 4096
 
 
-def check_host(settings: Settings) -> None:
-    if not (is_loopback(settings.host) or settings.admin_key or asyncio.run(_keys_exist(settings))):
-        raise ConfigError(
-            f"The API has no keys, so it listens on loopback only (got host {settings.host!r}). "
-            "Set STOKER_ADMIN_KEY, or make a key with `stoker keys create`."
-        )
-
-
-async def _keys_exist(settings: Settings) -> bool:
-    async with contextlib.aclosing(Database(required_url(settings, "database_url"))) as database:
-        return bool(await Keys(database).all())
-
-
 def serve(settings: Settings) -> None:
-    check_host(settings)
+    require_keys_beyond_loopback(settings)
     required_url(settings, "database_url")
     RedisUrl.parse(required_url(settings, "redis_url"))
     raise_file_limit()

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""Puts the commands together."""
 
 import sys
 from typing import Annotated

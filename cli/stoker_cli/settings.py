@@ -1,6 +1,5 @@
 """The settings of a command that runs on the server's side."""
 
-import gc
 import importlib.util
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,8 +27,6 @@ def require_server_extra() -> None:
 
 def server_settings(config: Path | None, data: Path | None, **overrides: Any) -> Settings:
     require_server_extra()
-    # At its default of 700, the collector takes a tenth of a server's start.
-    gc.set_threshold(20_000)
     from stoker_store.runtime.logs import set_up_logging
 
     if data:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import secrets
 import signal
@@ -11,7 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from stoker_api.server import check_host
+from stoker_api.auth.listening import require_keys_beyond_loopback
 from stoker_cli.stack.demand import Demand
 from stoker_cli.stack.engine import ensure_engine
 from stoker_cli.stack.folder import DataFolder
@@ -34,6 +35,8 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: bool) -> None:
+    # What is imported lives until the exit, where the collector would go through it all.
+    gc.freeze()
     with folder.claimed():
         listen(settings.host, settings.port).close()
         machine, surveys = preflight(settings, folder.path)
@@ -79,7 +82,7 @@ class _Stack:
         redis_url = settings.redis_url or self._start_server("redis", Redis)
         migrate(database_url)
         joined = settings.model_copy(update={"database_url": database_url, "redis_url": redis_url})
-        check_host(joined)
+        require_keys_beyond_loopback(joined)
         # Straight from Postgres, so that it needs no key and no API.
         self._demand = Demand(Store(joined), joined, self._scaler)
         found_at = {"api_url": settings.api_url, "database_url": database_url, "redis_url": redis_url}
