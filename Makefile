@@ -46,9 +46,9 @@ install: .venv/installed-$(ENGINE)
 
 # For the console's tests: the machine's Chromium, or else Debian's as root, or else Playwright's.
 browser: install
-	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	@command -v chromium-headless-shell || command -v chromium || command -v chromium-browser || command -v google-chrome \
 		|| { [ "$$(id -u)" = 0 ] && grep -qs ^ID=debian /etc/os-release && apt-get update -qq \
-			&& DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends chromium; } \
+			&& DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends chromium-headless-shell; } \
 		|| $(BIN)/playwright install --only-shell chromium
 
 # For the pooler's tests: the machine's PgBouncer, or else Debian's as root.
@@ -83,7 +83,8 @@ $(BIN)/uv:
 	touch $@
 
 # Bytecode halves an engine's start, and a test that is run by hand may be unable to write it. A few files never compile.
+# Left out are the libraries' own tests, and their hundreds of architectures.
 .venv/installed-%: .venv/service-% requirements/dev.txt requirements/templates.txt
 	$(BIN)/uv pip install --python $(BIN)/python --no-deps -r requirements/dev.txt -r requirements/templates.txt
-	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|models|pipelines|pip)/' .venv/lib || true
 	touch $@

@@ -45,6 +45,15 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(WITH_A_MODEL + group if group in with_a_model else group))
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    # Or the exit takes 9 s.
+    gc.freeze()
+
+
 def _group_of(path):
     folder = path.parent.name
     if path.is_relative_to(_API_TESTS) and folder != "console":

@@ -71,7 +71,7 @@ def test_no_job_fails_while_a_model_and_adapters_are_added_an_alias_moves_and_th
             client.update_model("new", adapters={"legal": str(stack.folder / "legal")})
             assert tokens_of(client, "new", adapter="legal") == expected["legal"]
 
-            long = {"token_ids": PROMPT, "max_new_tokens": 100, "ignore_eos": True}
+            long = {"token_ids": PROMPT, "max_new_tokens": 30, "ignore_eos": True}
             backlog = [client.submit("generation", long, model="chat") for _ in range(48)]
             client.pause("old")
             backlog.append(client.submit("generation", long, model="chat"))

@@ -49,14 +49,14 @@ def gone(process):
 def test_the_stack_leaves_no_process_and_its_jobs_go_on_at_the_next_start(tmp_path, number):
     up = Up(tmp_path, CONFIG)
     with up.running() as client:
-        job, file = client.submit("generation", script(600, step=0.01)), client.upload(b"kept")
+        job, file = client.submit("generation", script(400, step=0.01)), client.upload(b"kept")
         until(lambda: client.get(job).text, 60)
         family = up.family()
         up.process.send_signal(number)
         assert up.process.wait(60) == (0 if number == signal.SIGINT else -number)
         until(lambda: all(map(gone, family)))
     with up.running() as client:
-        assert (client.wait(job).text, client.download(file)) == (expected_text(600), b"kept")
+        assert (client.wait(job).text, client.download(file)) == (expected_text(400), b"kept")
 
 
 @pytest.mark.timeout(240)

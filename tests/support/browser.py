@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-NAMES = ("chromium", "chromium-browser", "google-chrome")
+# The first takes half the processor time of the others.
+NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 HTML = '<img src=x onerror="document.title=1"><script>document.title=1</script> &amp; <b>bold</b>'
 
 expect.set_options(timeout=90_000)

@@ -21,8 +21,8 @@ pytestmark = pytest.mark.model
 def test_a_picture_beyond_the_budget_fails_alone_and_each_gives_its_memory_back(image_model):
     pipeline = load_pipeline(Setup("sd", ModelConfig(**image_model("sd")), lambda _: None, memory_gib=0.25))
     with mock.patch("torch.cuda.empty_cache") as empty_cache:
-        with pytest.raises(Failure, match="too little memory for 4096x4096"):
-            draw(pipeline, size=(4096, 4096), num_inference_steps=1)
+        with pytest.raises(Failure, match="too little memory for 8192x8192"):
+            draw(pipeline, size=(8192, 8192), num_inference_steps=1)
         assert draw(pipeline, num_inference_steps=1).shape == (64, 64, 3)
     assert empty_cache.call_count == 2
 

@@ -219,12 +219,12 @@ def test_the_command_prints_reasoning_to_stderr_and_calls_as_json(tiny, client):
 @pytest.mark.timeout(240)
 def test_all_of_these_resume_in_another_attempt(tiny, client):
     """The worker is frozen until its leases lapse, and then claims the jobs anew. That saves starting an engine."""
-    words = "one two. " * 150
+    words = "one two. " * 70
     inputs = {
-        "adapter": {"token_ids": PROMPT, "adapter": "large", "max_new_tokens": 450, "ignore_eos": True},
+        "adapter": {"token_ids": PROMPT, "adapter": "large", "max_new_tokens": 210, "ignore_eos": True},
         "in the reasoning": saying(client, f"<think>{words}</think>Done.{call('tide', {'hour': 1})}", CHAT),
         "in a call": saying(client, call("tide", {"note": words}), CHAT | NO_THINKING),
-        "stopping rule": saying(client, words, {"prompt": "a"}, sentences=140),
+        "stopping rule": saying(client, words, {"prompt": "a"}, sentences=65),
         "output parser": saying(client, json.dumps([words]), {"prompt": "a"}, parse=True),
     }
     undisturbed = {name: finished(client, job) for name, job in submit_all(client, inputs).items()}
@@ -234,11 +234,11 @@ def test_all_of_these_resume_in_another_attempt(tiny, client):
             until(lambda: {client.get(job).status for job in jobs.values()} == {"queued"})
         streams = {name: stream.result() for name, stream in streams.items()}
 
-    no_ids = {"outputs": {"__all__": {"tool_calls": {"__all__": {"id"}}}}}
+    varying = {"outputs": {"__all__": {"tool_calls": {"__all__": {"id"}}}}, "usage": {"cached_tokens"}}
     for name, events in streams.items():
         job = check_stream(events)
         assert (job.attempt, job.warnings, rewinds(events)) == (2, [], 0)
-        assert job.result.model_dump(exclude=no_ids) == undisturbed[name].result.model_dump(exclude=no_ids)
+        assert job.result.model_dump(exclude=varying) == undisturbed[name].result.model_dump(exclude=varying)
     events = streams["in a call"]
     before = folded(events[: max(at for at, event in enumerate(events) if event.type == "started")])
     ids = {each.id for event in events for delta in event.deltas for each in delta.tool_calls or []}

@@ -52,8 +52,11 @@ AT_THE_LIMIT = [
 
 
 @pytest.mark.timeout(300)
-def test_hostile_values_leave_the_engine_alive_and_other_jobs_unharmed(client, text_cluster):
+def test_hostile_values_leave_the_engine_alive_and_other_jobs_unharmed(client, text_cluster, request):
     alone = output_of(client, **BYSTANDER | {"max_new_tokens": 16})
+    # So that they all meet in the engine, and the bystander takes no core from the API until then.
+    client.pause("chat")
+    request.addfinalizer(lambda: client.resume("chat"))
     bystander, [worker] = client.submit("generation", BYSTANDER), client.workers()
 
     def submit(options, kind="generation"):
@@ -74,6 +77,7 @@ def test_hostile_values_leave_the_engine_alive_and_other_jobs_unharmed(client, t
         assert answer.status_code in (202, 422), (name, str(value)[:50], answer.text)
         accepted += [answer.json()["id"]] if answer.status_code == 202 else []
     extreme = [submit(options).raise_for_status().json()["id"] for options in AT_THE_LIMIT]
+    client.resume("chat")
 
     assert len(accepted) > 40
     for job in map(client.wait, accepted):

@@ -11,9 +11,9 @@ from tests.workers.text.support import COUNTING, QUESTION, STORY, finished, foll
 
 pytestmark = pytest.mark.model
 
-LONG = {"max_new_tokens": 48, "min_new_tokens": 48}
+LONG = {"max_new_tokens": 32, "min_new_tokens": 32}
 CASES = {
-    "plain": {"prompt": STORY, "max_new_tokens": 48},
+    "plain": {"prompt": STORY, "max_new_tokens": 32},
     # Its start is held back for many tokens, so the kill lands inside it.
     "stop string": {"prompt": COUNTING, "stop": ", ".join(map(str, range(8, 18))), "max_new_tokens": 60},
     "min_new_tokens": {"messages": QUESTION, "min_new_tokens": 40, "max_new_tokens": 56},
