@@ -92,6 +92,8 @@ def _showing_queue_place(client: Stoker, job: Job) -> Iterator[Callable[[], None
                         line.update(text)
                     elif last_reason != place.reason:
                         notes.print(text)
+                    if place.reason == "workers_failing" and place.reason != last_reason:
+                        _say_why_it_fails(client, job.model)
                     last_reason = place.reason
 
     def end() -> None:
@@ -106,3 +108,10 @@ def _showing_queue_place(client: Stoker, job: Job) -> Iterator[Callable[[], None
         yield end
     finally:
         end()
+
+
+def _say_why_it_fails(client: Stoker, model: str) -> None:
+    """The job itself fails only after minutes, in case the cause is put right."""
+    for pool in client.pools():
+        if pool.model == model and pool.error:
+            notes.print(plain(pool.error), style="yellow")

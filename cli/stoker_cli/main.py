@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stoker import StokerError, __version__
+from stoker import StokerError, Unreachable, __version__
 from stoker_cli.app import App
 from stoker_cli.commands import (
     backup,
@@ -74,5 +74,7 @@ def _main(
 def run() -> None:
     try:
         app(prog_name="stoker")
+    except Unreachable as error:
+        sys.exit(f"stoker: {plain(str(error))}. Start it with `stoker up`, or give its address in STOKER_URL.")
     except (ConfigError, StokerError, Failure) as error:
         sys.exit(f"stoker: {plain(str(error))}")

@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from stoker_cli.stack.servers import free_port
 from stoker_cli.terminal import plain
-from tests.support.cluster import STOKER
+from tests.support.cluster import STOKER, scripted_model
 from tests.support.scripted import expected_text, script
 
 pytestmark = pytest.mark.slow
@@ -137,3 +138,18 @@ def test_a_job_that_is_not_due_is_listed_as_waiting_and_workers_events_are_print
     job = client.submit("generation", {"prompt": "{}"}, start_at=datetime.now(UTC) + timedelta(days=1))
     assert re.search(rf"{job.id}.* waiting", stoker("jobs", "--status", "queued"))
     assert re.search(r"scripted-\w+ +started +On ", stoker("workers", "--events"))
+
+
+def test_a_command_that_finds_no_service_says_how_to_start_or_name_one(stoker):
+    said = stoker("jobs", "--url", f"http://127.0.0.1:{free_port()}", status=1)
+    assert said.endswith("refused. Start it with `stoker up`, or give its address in STOKER_URL.\n")
+
+
+def test_a_job_that_waits_for_a_failing_model_is_told_the_cause(deploy, tmp_path):
+    (gate := tmp_path / "gate").write_text("No weights.")
+    cluster = deploy(models={"broken": scripted_model(engine={"fail_while_exists": str(gate)})}).start(workers=())
+    cluster.start_worker(wait=False)
+    with subprocess.Popen([*STOKER, "generate", "{}", "--url", cluster.url], stderr=subprocess.PIPE, text=True) as run:
+        cause = next((line for line in run.stderr if not line.startswith("Queued")), "")
+        run.terminate()
+    assert cause == "RuntimeError: No weights.\n"

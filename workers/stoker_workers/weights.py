@@ -103,7 +103,9 @@ def download(config: ModelConfig, allow: list[str], ignore: Sequence[str], say: 
         def display(self, *_: Any, **__: Any) -> None:
             # A finished bar is displayed again when it is collected, which may be in the middle of the next step.
             if self.unit == "B" and self.n and not finished.is_set():
-                say(f"downloading {config.source}: {self.n / 1e6:.0f} of {(self.total or 0) / 1e6:.0f} MB")
+                # The total grows as files are begun, and the small ones come first.
+                total = round((self.total or 0) / 1e6)
+                say(f"downloading {config.source}" + (f": {self.n / 1e6:.0f} of {total} MB" if total else ""))
 
     with explaining_hub_errors(config.source, config.revision):
         folder = Path(snapshot_download(config.source, revision=config.revision, tqdm_class=Progress, **patterns))

@@ -55,7 +55,8 @@ class Catalog:
         task = KINDS[kind].task
         if requested is None:
             if task not in self._defaults:
-                raise Failure(Code.MODEL_NOT_FOUND, f"No model with task {task!r} is configured.", "kind")
+                remedy = "Add one to the config, or with `stoker models add`."
+                raise Failure(Code.MODEL_NOT_FOUND, f"No model with task {task!r} is configured. {remedy}", "kind")
             return self._defaults[task]
         if (name := self._named(requested) or self._stand_ins.get(requested)) is None:
             known = f"Configured: {', '.join(self._models)}.{suggestion(requested, self._names)}"

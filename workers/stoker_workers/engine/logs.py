@@ -9,7 +9,7 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-QUIET_TORCH = {"TORCH_CPP_LOG_LEVEL": "ERROR", "TORCH_LOGS": "-torch.utils.cpp_extension"}
+QUIET_TORCH = {"TORCH_CPP_LOG_LEVEL": "ERROR", "TORCH_LOGS": "-torch.utils.cpp_extension,-torch._library.triton"}
 _QUIET = {"PYTHONWARNINGS": "ignore"} | QUIET_TORCH
 # These follow from Stoker's own settings, or are about parts of vLLM that it does not use.
 _EXPECTED = (

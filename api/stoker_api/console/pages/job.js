@@ -112,6 +112,9 @@ export function jobPage(signal, id, listAddress) {
 }
 
 function progress(job) {
+  if (job.queue?.reason === "workers_failing") {
+    return h("p", {}, words.waiting(job.queue), " ", h("a", { href: "#/fleet" }, "See the fleet."));
+  }
   if (job.status === "queued") return h("p", {}, job.queue ? words.waiting(job.queue) : "Queued.");
   if (job.status !== "running") return null;
   const bar = h("progress", { "aria-label": "Progress" });
