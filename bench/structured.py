@@ -1,4 +1,4 @@
-"""Structured jobs on this checkout's worker and on another checkout's, which take turns behind one API."""
+"""Structured jobs on this checkout's service and on another checkout's, which take turns."""
 
 import argparse
 import os
@@ -24,28 +24,31 @@ PERSON = {
 PROMPT = '{"name": "Ada", "age": 41, "born": "1983-05-02", "role": "pilot", "ships": ["Tern"]}\n' * 2
 
 
-def run(client, model, jobs):
+def run(client, jobs):
     given = {"prompt": PROMPT, "structured": {"json_schema": PERSON}, "max_new_tokens": 80}
     start = time.perf_counter()
-    ended = [client.wait(job) for job in [client.submit("generation", given, model=model) for _ in range(jobs)]]
+    ended = [client.wait(job) for job in [client.submit("generation", given) for _ in range(jobs)]]
     seconds = time.perf_counter() - start
     assert all(job.result.outputs[0].finish_reason == "eos" and not job.warnings for job in ended)
     return sum(job.result.usage.output_tokens for job in ended) / seconds
 
 
 def main(other, jobs, rounds):
-    packages = os.pathsep.join(str(other / folder) for folder in ("workers", "schemas", "store", "cli", "client"))
-    with deployment(models={"this": text_model(), "other": text_model()}) as cluster:
-        cluster.start_worker("other", wait=False, env={"PYTHONPATH": packages})
-        cluster.start(workers=["this"])
-        rates = {"this": [], "other": []}
-        for model in rates:
-            run(cluster.client, model, jobs)
+    folders = ("api", "workers", "schemas", "store", "cli", "client")
+    its_code = {"PYTHONPATH": os.pathsep.join(str(other / folder) for folder in folders)}
+    # Each has its own API, since an older worker leaves a newer API's jobs to one that understands them.
+    with deployment(models={"chat": text_model()}) as ours, deployment(models={"chat": text_model()}) as theirs:
+        theirs.start_api(wait=False, env=its_code)
+        theirs.start_worker(wait=False, env=its_code)
+        clients = {"this": ours.start().client, "other": theirs.start(apis=0, workers=()).client}
+        rates = {side: [] for side in clients}
+        for client in clients.values():
+            run(client, jobs)
         for turn in range(rounds):
-            for model in sorted(rates, reverse=bool(turn % 2)):
-                rates[model].append(run(cluster.client, model, jobs))
-    for model, measured in rates.items():
-        print(f"{model:6} {statistics.median(measured):6.1f} tokens/s")
+            for side in sorted(rates, reverse=bool(turn % 2)):
+                rates[side].append(run(clients[side], jobs))
+    for side, measured in rates.items():
+        print(f"{side:6} {statistics.median(measured):6.1f} tokens/s")
     ratio, error = paired(rates["this"], rates["other"])
     verdict("This checkout", f"{ratio:.3f}, standard error {error:.3f}", "1, within the error", ratio + error >= 1)
 
