@@ -227,6 +227,9 @@ def test_all_of_these_resume_in_another_attempt(tiny, client):
         "stopping rule": saying(client, words, {"prompt": "a"}, sentences=65),
         "output parser": saying(client, json.dumps([words]), {"prompt": "a"}, parse=True),
     }
+    # So that both runs find the prompts cached, whichever tests came before.
+    for name in ("in the reasoning", "in a call"):
+        client.run("generation", inputs[name] | {"max_new_tokens": 1})
     undisturbed = {name: finished(client, job) for name, job in submit_all(client, inputs).items()}
     jobs = submit_all(client, inputs)
     with followed(client, jobs, tokens=30) as streams:
@@ -234,11 +237,11 @@ def test_all_of_these_resume_in_another_attempt(tiny, client):
             until(lambda: {client.get(job).status for job in jobs.values()} == {"queued"})
         streams = {name: stream.result() for name, stream in streams.items()}
 
-    varying = {"outputs": {"__all__": {"tool_calls": {"__all__": {"id"}}}}, "usage": {"cached_tokens"}}
+    no_ids = {"outputs": {"__all__": {"tool_calls": {"__all__": {"id"}}}}}
     for name, events in streams.items():
         job = check_stream(events)
         assert (job.attempt, job.warnings, rewinds(events)) == (2, [], 0)
-        assert job.result.model_dump(exclude=varying) == undisturbed[name].result.model_dump(exclude=varying)
+        assert job.result.model_dump(exclude=no_ids) == undisturbed[name].result.model_dump(exclude=no_ids)
     events = streams["in a call"]
     before = folded(events[: max(at for at, event in enumerate(events) if event.type == "started")])
     ids = {each.id for event in events for delta in event.deltas for each in delta.tool_calls or []}
