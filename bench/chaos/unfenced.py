@@ -2,7 +2,7 @@
 
 from sqlalchemy import text
 
-from stoker_cli.main import run
+from stoker_cli.__main__ import main
 from stoker_store.jobs import transitions
 from stoker_store.jobs.transitions import statements
 
@@ -15,4 +15,4 @@ async def _always_held(_, held):
 if __name__ == "__main__":
     statements.SETTLE = text(statements.SETTLE.text.replace(statements._FENCE, "true"))
     _renew, transitions.Transitions.renew = transitions.Transitions.renew, _always_held
-    run()
+    main()
