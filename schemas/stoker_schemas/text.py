@@ -248,7 +248,7 @@ TASK = TaskSpec(
     name="text",
     runner="stoker_workers.text.runner:TextRunner",
     estimate="stoker_workers.text.estimate:estimate",
-    preload="stoker_workers.text.preload:preload",
+    preload="stoker_workers.engine.preload:preload",
     uses_vllm=True,
     settings=(
         "adapters",

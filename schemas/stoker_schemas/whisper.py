@@ -219,7 +219,7 @@ TASK = TaskSpec(
     name="whisper",
     runner="stoker_workers.whisper.runner:WhisperRunner",
     estimate="stoker_workers.whisper.estimate:estimate",
-    preload="stoker_workers.whisper.preload:preload",
+    preload="stoker_workers.engine.preload:preload",
     uses_vllm=True,
     # The runner refuses them with its reason, but a runner of one's own may take them.
     settings=("adapters",),

@@ -233,7 +233,9 @@ class Cluster:
         if model not in settings.models or settings.models[model].runs_own_code:
             return _WITHOUT_AN_ENGINE
         modules, variables = self._forks or preload_for(settings.models[model], settings)
-        return Preload(modules, {name: os.environ.get(name, value) for name, value in variables.items()} | env)
+        # No import reads a bucket's variables, so they need no warm process of their own.
+        early = {name: value for name, value in env.items() if not name.startswith("AWS_")}
+        return Preload(modules, {name: os.environ.get(name, value) for name, value in variables.items()} | early)
 
     def _start(self, name, arguments, env, changes, preload):
         # A benchmark's processes are new programs, as are those of a test that sets up another machine or release.

@@ -5,14 +5,6 @@ import types
 
 from tests.workers.gpu_runner import interpreter
 
-_SLOW_IMPORTS = (
-    "vllm.v1.worker.cpu.model_runner",
-    "vllm.model_executor.models.whisper",
-    "stoker_workers.whisper.runner",
-    "stoker_workers.whisper.processors",
-    "stoker_workers.whisper.side_model",
-)
-
 
 def _offer_triton():
     """vLLM picks V2 by itself if it has Triton, which its CPU build takes only with a backend named `cpu`."""
@@ -58,5 +50,4 @@ additions.Interpreted = type("Interpreted", (additions.Additions, CPUWorker), {}
 
 _configure_as_for_a_gpu()
 _use_the_gpus_lora_kernels()
-for _name in _SLOW_IMPORTS:
-    importlib.import_module(_name)
+importlib.import_module("vllm.v1.worker.cpu.model_runner")

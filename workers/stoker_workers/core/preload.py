@@ -18,7 +18,7 @@ from stoker_workers.core.heartbeat import Heartbeat
 from stoker_workers.core.preflight import Preflight, preflight
 from stoker_workers.forking.preload import Preload
 from stoker_workers.forking.server import import_for_good
-from stoker_workers.forking.variables import set_late
+from stoker_workers.forking.variables import set_defaults_late
 
 _WORKER_MODULES = ("stoker_workers.core.worker", "celery.apps.worker")
 
@@ -76,6 +76,6 @@ def _check_and_import(settings: Settings, me: WorkerRow, budget_gib: float | Non
     if not found.survey.error:
         me.detail = "importing the engine"
         modules, variables = preload_for(settings.models[me.model], settings)
-        set_late({name: value for name, value in variables.items() if name not in os.environ})
+        set_defaults_late(variables)
         with contextlib.suppress(Exception):
             import_for_good(modules)

@@ -1,8 +1,7 @@
-"""What a warm process imports for any model that runs on vLLM."""
-
-from typing import Any
+"""What a warm process imports for models that run on vLLM. It is the same for every task, so that they share one."""
 
 from stoker_schemas.hardware import gpus
+from stoker_schemas.model_config import ModelConfig
 from stoker_workers.engine import logs, settings
 from stoker_workers.forking.preload import Preload
 
@@ -20,9 +19,25 @@ _CPU_MODULES = (
     "vllm.v1.attention.backends.cpu_attn",
     "vllm.distributed.elastic_ep.elastic_execute",
     "compressed_tensors",
+    # Llama brings the layers that most architectures are made of.
+    "vllm.model_executor.models.llama",
+    "vllm.model_executor.models.whisper",
+)
+_TASK_MODULES = (
+    "stoker_workers.text.runner",
+    "stoker_workers.text.generation",
+    "stoker_workers.text.processors",
+    "stoker_workers.json_schema.tags",
+    "stoker_workers.beam.job",
+    "stoker_workers.beam.scheduler",
+    "vllm.parser.harmony",
+    "xgrammar",
+    "stoker_workers.whisper.runner",
+    "stoker_workers.whisper.processors",
+    "stoker_workers.whisper.side_model",
 )
 
 
-def preload(engine: dict[str, Any], debug: bool, cpu_modules: tuple[str, ...]) -> Preload:
-    modules = _MODULES if gpus() else (*_MODULES, *_CPU_MODULES, *cpu_modules)
-    return Preload(modules, settings.environment(engine) | ({} if debug else logs.QUIET_TORCH))
+def preload(config: ModelConfig, debug: bool) -> Preload:
+    modules = (*_MODULES, *(() if gpus() else _CPU_MODULES), *_TASK_MODULES)
+    return Preload(modules, settings.environment(config.engine) | ({} if debug else logs.QUIET_TORCH))

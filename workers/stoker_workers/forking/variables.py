@@ -16,3 +16,8 @@ def set_late(variables: Mapping[str, str]) -> None:
             libc.mallopt(_MALLOC_OPTIONS[name], int(value))
         if name == "OMP_NUM_THREADS" and value.isdigit() and (torch := sys.modules.get("torch")):
             torch.set_num_threads(int(value))
+
+
+def set_defaults_late(variables: Mapping[str, str]) -> None:
+    """A variable that is already set wins."""
+    set_late({name: value for name, value in variables.items() if name not in os.environ})

@@ -1,7 +1,6 @@
 """The runner for models with task `whisper`."""
 
 import asyncio
-import os
 from functools import cached_property
 
 from stoker_schemas.config_loader import ConfigError
@@ -10,6 +9,7 @@ from stoker_schemas.hardware import gpu_memory_gib
 from stoker_schemas.whisper import WhisperInput
 from stoker_workers import weights
 from stoker_workers.engine.llm import Engine, prepare
+from stoker_workers.forking.variables import set_defaults_late
 from stoker_workers.runner import Runner, Work
 from stoker_workers.whisper import settings
 
@@ -53,8 +53,7 @@ class WhisperRunner(Runner):
         folder, revision = self._weights
         ours, for_vllm = settings.split(config.engine, on_gpu)
         self.setup.say("starting vLLM")
-        for name, value in settings.environment().items():
-            os.environ.setdefault(name, value)
+        set_defaults_late(settings.environment())
         log = prepare(self.setup)
         # These import torch and vLLM, which must wait for the environment.
         from transformers import WhisperFeatureExtractor
