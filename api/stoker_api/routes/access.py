@@ -3,18 +3,19 @@
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query
+from fastapi import Body, Query
 
 from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.bodies import JsonRoute
 from stoker_api.http.errors import documented
 from stoker_api.routes.dependencies import CatalogsDep, FilesDep, JobsDep, KeysDep, QueriesDep
+from stoker_api.routes.router import Router
 from stoker_schemas.access import BrowserToken, TokenRequest, UsageList
 from stoker_schemas.base import quoted
 from stoker_schemas.errors import Code, refused
 from stoker_schemas.requests import UsageQuery
 
-router = APIRouter(prefix="/v1", tags=["access"], route_class=JsonRoute)
+router = Router(prefix="/v1", tags=["access"], route_class=JsonRoute)
 
 
 @router.post("/tokens", responses=documented(404, 413))

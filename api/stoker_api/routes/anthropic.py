@@ -1,6 +1,6 @@
 """Anthropic's routes."""
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.dialects.anthropic.messages import Messages
@@ -11,6 +11,7 @@ from stoker_api.http.errors import documented_for_anthropic
 from stoker_api.http.turns import offload
 from stoker_api.models.tokenize import token_count
 from stoker_api.routes.dependencies import CatalogsDep, RespondDep
+from stoker_api.routes.router import Router
 from stoker_schemas.anthropic import CountTokensRequest, InputTokens, MessagesRequest
 
 _ANSWER = {
@@ -18,7 +19,7 @@ _ANSWER = {
     "content": {"application/json": {}, "text/event-stream": {}},
 }
 
-router = APIRouter(prefix="/v1/messages", tags=["Anthropic"], route_class=DialectRoute)
+router = Router(prefix="/v1/messages", tags=["Anthropic"], route_class=DialectRoute)
 
 
 @router.post("", response_class=Response, responses={200: _ANSWER, **documented_for_anthropic()})

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import Query, Response
 
 from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.bodies import JsonRoute, json_response
@@ -11,13 +11,14 @@ from stoker_api.jobs.prepare import check_may_have_webhook
 from stoker_api.jobs.submit import key_reused
 from stoker_api.routes.dependencies import BatchesDep, FilesDep, SettingsDep
 from stoker_api.routes.jobs import IdempotencyKey
+from stoker_api.routes.router import Router
 from stoker_schemas.base import Label
 from stoker_schemas.batches import Batch, BatchPage, BatchRequest
 from stoker_schemas.codec import Json
 from stoker_schemas.errors import Code, Failure
 from stoker_store.batches import BatchRow
 
-router = APIRouter(prefix="/v1/batches", tags=["batches"], route_class=JsonRoute, responses=documented_for_openai())
+router = Router(prefix="/v1/batches", tags=["batches"], route_class=JsonRoute, responses=documented_for_openai())
 
 
 @router.post("", response_model=Batch)

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.staticfiles import StaticFiles
+
+from stoker_api.routes.router import Router
 
 _HEADERS = {
     "Access-Control-Allow-Origin": "*",
@@ -11,7 +13,7 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 
-router = APIRouter(include_in_schema=False)
+router = Router(include_in_schema=False)
 _files = StaticFiles(directory=Path(__file__).parents[1] / "client")
 
 

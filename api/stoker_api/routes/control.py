@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+from fastapi import Body
 
 from stoker_api.auth.dependencies import Admin
 from stoker_api.http.bodies import JsonRoute
@@ -10,12 +10,13 @@ from stoker_api.http.errors import documented
 from stoker_api.models.fleet_view import FleetView
 from stoker_api.models.tenant_catalogs import TenantCatalogs
 from stoker_api.routes.dependencies import CatalogsDep, ControlDep, FleetViewDep, KeysDep, SettingsDep
+from stoker_api.routes.router import Router
 from stoker_schemas.access import Tenant, TenantList
 from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.fleet import Model, RemovedModel
 
-router = APIRouter(prefix="/v1", tags=["control"], route_class=JsonRoute, responses=documented(404, 413))
+router = Router(prefix="/v1", tags=["control"], route_class=JsonRoute, responses=documented(404, 413))
 
 _MODEL = {"source": "HuggingFaceTB/SmolLM2-360M-Instruct", "min_workers": 0, "engine": {"max_model_len": 4096}}
 ModelTable = Annotated[dict[str, Any], Body(examples=[_MODEL])]

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from stoker_api.auth.authenticator import authenticator_of
@@ -16,12 +16,13 @@ from stoker_api.jobs.submit import key_reused
 from stoker_api.jobs.token_limits import own_upload_key
 from stoker_api.routes.dependencies import BlobsDep, FilesDep, LimitsDep, SignerDep, TokensDep
 from stoker_api.routes.jobs import IdempotencyKey
+from stoker_api.routes.router import Router
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import refused
 from stoker_schemas.files import File, FileDeleted, FilePage
 from stoker_store.files.records import FileRow
 
-router = APIRouter(prefix="/v1/files", tags=["files"])
+router = Router(prefix="/v1/files", tags=["files"])
 
 _PURPOSE = r"[\w-]{1,64}"
 _BYTES: dict[str, object] = {"content": {"*/*": {}}}

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 
-from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 
 from stoker_api.auth.dependencies import Admin, AnyKey, KeyHolder, MetricsReader
@@ -18,13 +17,14 @@ from stoker_api.routes.dependencies import (
     QueriesDep,
     TicketsDep,
 )
+from stoker_api.routes.router import Router
 from stoker_schemas.base import quoted
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.fleet import Health, Model, ModelList, Pool, PoolList, Worker, WorkerList
 from stoker_store.fleet import Fleet, WorkerRow
 from stoker_store.postgres.tables import SCHEMA_REVISION
 
-router = APIRouter(tags=["fleet"], responses=documented())
+router = Router(tags=["fleet"], responses=documented())
 
 
 @router.get("/v1/models")

@@ -2,17 +2,18 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 
 from stoker_api.auth.dependencies import Admin, KeyHolder
 from stoker_api.http.errors import documented
 from stoker_api.routes.dependencies import HistoryDep, WorkerEventsDep
+from stoker_api.routes.router import Router
 from stoker_schemas.base import Label
 from stoker_schemas.errors import Code, refused
 from stoker_schemas.history import History, HistoryQuery, WorkerEventList
 from stoker_store.worker_events import EVENTS_KEPT
 
-router = APIRouter(prefix="/v1/history", tags=["fleet"], responses=documented())
+router = Router(prefix="/v1/history", tags=["fleet"], responses=documented())
 
 
 @router.get("")

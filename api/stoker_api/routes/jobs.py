@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Body, Header, Query, Response
+from fastapi import Body, Header, Query, Response
 
 from stoker_api.auth.dependencies import Canceller, JobSender, KeyHolder, Reader
 from stoker_api.http.bodies import JsonRoute
@@ -15,6 +15,7 @@ from stoker_api.jobs.submit import Sender
 from stoker_api.jobs.viewer import Viewer
 from stoker_api.models.catalog import Catalog
 from stoker_api.routes.dependencies import CatalogsDep, JobsDep, LongPollDep, QueriesDep, SettingsDep
+from stoker_api.routes.router import Router
 from stoker_api.streaming.long_poll import MAX_WAIT_SECONDS, EncodedJob
 from stoker_schemas.base import Label, quoted
 from stoker_schemas.errors import refused
@@ -24,7 +25,7 @@ from stoker_schemas.requests import AnyJobRequest, CancelRequest, JobFilter, Job
 from stoker_store.jobs.rows import is_id, time_of_id
 from stoker_store.jobs.totals import totals_of
 
-router = APIRouter(prefix="/v1", tags=["jobs"], route_class=JsonRoute)
+router = Router(prefix="/v1", tags=["jobs"], route_class=JsonRoute)
 
 Prefer = Annotated[
     str | None,

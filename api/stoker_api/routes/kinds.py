@@ -2,15 +2,14 @@
 
 from functools import cache
 
-from fastapi import APIRouter
-
 from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.errors import documented
+from stoker_api.routes.router import Router
 from stoker_schemas.declarations import Kind
 from stoker_schemas.fleet import Folding, KindInfo, KindList
 from stoker_schemas.kinds import KINDS
 
-router = APIRouter(tags=["fleet"], responses=documented())
+router = Router(tags=["fleet"], responses=documented())
 
 
 @router.get("/v1/kinds")

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from stoker_api.auth.caller import Caller
 from stoker_api.auth.dependencies import KeyHolder
@@ -19,6 +19,7 @@ from stoker_api.http.errors import documented_for_openai
 from stoker_api.http.json_limits import parse
 from stoker_api.http.uploads import Upload, form_body
 from stoker_api.routes.dependencies import CatalogsDep, FilesDep, FleetViewDep, LimitsDep, RespondDep
+from stoker_api.routes.router import Router
 from stoker_schemas import speech
 from stoker_schemas.config import Limits
 from stoker_schemas.errors import Failure, validated
@@ -44,7 +45,7 @@ _EDIT_FORM = form_body("image", "mask", prompt="What to draw.", model="The defau
 # Other fields that are not text hold JSON: numbers, and true or false.
 _TEXTS = ("model", "prompt", "language", "user", "safety_identifier", "adapter")
 
-router = APIRouter(
+router = Router(
     prefix="/v1",
     tags=["OpenAI"],
     route_class=DialectRoute,

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import Header, Query, Response
 
 from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.dialects.identity import DialectRoute
 from stoker_api.http.bodies import json_response
 from stoker_api.http.errors import documented_for_openai
 from stoker_api.routes.dependencies import RespondDep, ResponsesDep
+from stoker_api.routes.router import Router
 from stoker_schemas.base import Label
 from stoker_schemas.requests import MAX_SEQ
 from stoker_schemas.responses import ResponseRequest
@@ -18,7 +19,7 @@ _ANSWER = {
     "content": {"application/json": {}, "text/event-stream": {}},
 }
 
-router = APIRouter(
+router = Router(
     prefix="/v1/responses",
     tags=["OpenAI"],
     route_class=DialectRoute,

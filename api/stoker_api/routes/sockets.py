@@ -1,12 +1,13 @@
 """The two WebSocket routes."""
 
-from fastapi import APIRouter, WebSocket
+from fastapi import WebSocket
 
 from stoker_api.auth.dependencies import Reader, SocketUser
 from stoker_api.routes.dependencies import SessionDep, SocketsDep
+from stoker_api.routes.router import Router
 from stoker_api.routes.sse import After
 
-router = APIRouter()
+router = Router()
 
 
 @router.websocket("/v1/jobs/{job_id}/ws")

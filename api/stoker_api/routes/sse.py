@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -14,13 +14,14 @@ from stoker_api.http.bodies import NOT_BUFFERED
 from stoker_api.http.errors import documented
 from stoker_api.http.metering import PIECE_BYTES
 from stoker_api.routes.dependencies import FollowDep, SocketsDep
+from stoker_api.routes.router import Router
 from stoker_api.streaming.follower import Follower, FollowerFactory
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_schemas.errors import Failure
 from stoker_schemas.requests import MAX_SEQ
 from stoker_store.redis.entries import Entry
 
-router = APIRouter(tags=["events"])
+router = Router(tags=["events"])
 
 After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the event with this `seq`.")]
 

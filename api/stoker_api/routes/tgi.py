@@ -14,6 +14,7 @@ from stoker_api.http.bodies import json_response
 from stoker_api.http.errors import documented_for_tgi
 from stoker_api.models.tokenize import tokenized
 from stoker_api.routes.dependencies import CatalogsDep, FleetViewDep, RespondDep, SettingsDep
+from stoker_api.routes.router import Router
 from stoker_schemas import __version__
 from stoker_schemas.errors import Code, Failure, validated
 from stoker_schemas.generation import KIND, MAX_SEQUENCES
@@ -111,7 +112,7 @@ async def _describe_model(model: str) -> None:
     """Only so that OpenAPI lists the path's parameter."""
 
 
-router = APIRouter(tags=["TGI"], route_class=DialectRoute)
+router = Router(tags=["TGI"], route_class=DialectRoute)
 router.include_router(_routes)
 router.include_router(
     _routes,

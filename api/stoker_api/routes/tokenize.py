@@ -1,6 +1,6 @@
 """The tokens of a text."""
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from stoker_api.auth.dependencies import KeyHolder
 from stoker_api.http.bodies import JsonRoute, json_response
@@ -8,9 +8,10 @@ from stoker_api.http.errors import documented
 from stoker_api.http.turns import offload
 from stoker_api.models.tokenize import tokenized
 from stoker_api.routes.dependencies import CatalogsDep
+from stoker_api.routes.router import Router
 from stoker_schemas.tokenize import Tokenized, TokenizeRequest
 
-router = APIRouter(prefix="/v1", tags=["models"], route_class=JsonRoute)
+router = Router(prefix="/v1", tags=["models"], route_class=JsonRoute)
 
 
 @router.post("/tokenize", response_model=Tokenized, responses=documented(404, 413))

@@ -2,16 +2,17 @@
 
 import asyncio
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from stoker_api.auth.dependencies import Reader
 from stoker_api.http.errors import documented
 from stoker_api.routes.dependencies import JobsDep
+from stoker_api.routes.router import Router
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.transcripts import MEDIA_TYPES, TranscriptFormat, render
 from stoker_schemas.whisper import WhisperResult
 
-router = APIRouter(prefix="/v1", tags=["jobs"])
+router = Router(prefix="/v1", tags=["jobs"])
 
 _FILE = {"content": {media_type: {"schema": {"type": "string"}} for media_type in MEDIA_TYPES.values()}}
 

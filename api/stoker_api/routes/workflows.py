@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query, Response
+from fastapi import Body, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -18,6 +18,7 @@ from stoker_api.http.memory import current_hold
 from stoker_api.jobs.submit import Sender
 from stoker_api.routes.dependencies import SocketsDep, WorkflowsDep
 from stoker_api.routes.jobs import IdempotencyKey, Prefer, seconds_to_wait
+from stoker_api.routes.router import Router
 from stoker_api.state import PING_SECONDS
 from stoker_api.streaming.sockets import OpenSockets
 from stoker_api.workflows.service import WorkflowService
@@ -28,7 +29,7 @@ from stoker_schemas.jobs import Deleted
 from stoker_schemas.workflows import Workflow, WorkflowPage, WorkflowRequest, event_of
 from stoker_store.workflows import WorkflowRow
 
-router = APIRouter(prefix="/v1/workflows", tags=["workflows"], route_class=JsonRoute)
+router = Router(prefix="/v1/workflows", tags=["workflows"], route_class=JsonRoute)
 
 _EXAMPLE = {
     "steps": {
