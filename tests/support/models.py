@@ -21,11 +21,18 @@ def text_model(**engine):
 
 @functools.cache
 def reference_model():
-    """transformers' own model and tokenizer."""
+    """transformers' own."""
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM
 
-    return AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32), AutoTokenizer.from_pretrained(SMOLLM)
+    return AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+
+
+@functools.cache
+def reference_tokenizer():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(SMOLLM)
 
 
 @pytest.fixture(scope="session")

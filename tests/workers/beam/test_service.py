@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.cluster import STOKER
 from tests.support.events import check_stream
-from tests.support.models import reference_model
+from tests.support.models import reference_model, reference_tokenizer
 from tests.support.waiting import until
 from tests.workers.beam.tiny import oracle, scored
 
@@ -39,7 +39,7 @@ def test_recorded_cases_with_groups_and_ngrams(client):
 
 
 def test_searches_beside_a_generation_job_equal_transformers(client):
-    model, tokenizer = reference_model()
+    model, tokenizer = reference_model(), reference_tokenizer()
     # Its beams fork on both sides of the end of the first KV block.
     prompt = tokenizer(f"{STORY} looked out at the sea. " * 2)["input_ids"][:28]
     commonest = tokenizer(" the a he his was to , .".replace(" ,", ",").replace(" .", "."))["input_ids"]
@@ -74,7 +74,7 @@ def test_beams_show_live_and_a_cancel_keeps_the_best(client):
     best, second = job.result.outputs
     assert (job.status, best.finish_reason, second.finish_reason) == ("cancelled", "cancelled", "cancelled")
     assert best.score >= second.score
-    assert best.text == reference_model()[1].decode(best.token_ids)
+    assert best.text == reference_tokenizer().decode(best.token_ids)
     assert best.score == pytest.approx(best.logprob / job.progress.done)
     assert job.result.usage.output_tokens == 2 * job.progress.done
     until(lambda: any(worker.engine.get("kv_usage") == 0 for worker in client.workers()))

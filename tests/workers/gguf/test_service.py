@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from types import SimpleNamespace
 
 import jsonschema
@@ -16,13 +17,16 @@ from stoker_workers import weights
 from tests.support.cluster import Cluster, family, kill
 from tests.support.faults import Subscriber, reasons
 from tests.support.gguf_files import write_bert, write_llama, write_lora
-from tests.support.models import SMOLLM, reference_model
+from tests.support.models import SMOLLM, reference_tokenizer
 from tests.support.waiting import until
 from tests.workers.text.support import greedy
+from tests.workers.text.tiny import tiny_model
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(300)]
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+# Wide enough that a test can act between the start of a job and its end.
+WIDTH = 256
 QUESTION = {"messages": [{"role": "user", "content": "Name a colour."}]}
 STORY = {"prompt": "The history of lighthouses begins"}
 
@@ -31,20 +35,23 @@ STORY = {"prompt": "The history of lighthouses begins"}
 def served(servers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gguf")
     smollm, minilm = (weights.fetch(ModelConfig(source=name), lambda _: None).folder for name in (SMOLLM, MINILM))
+    model = tiny_model(folder / "chat", WIDTH)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(smollm / name, folder / "chat" / name)
     adapters = {
-        "noise": write_lora(folder / "a, b.gguf", 576),
+        "noise": write_lora(folder / "a, b.gguf", WIDTH),
         "narrow": write_lora(folder / "narrow.gguf", 64),
-        "other": write_lora(folder / "other.gguf", 576, architecture="qwen2"),
+        "other": write_lora(folder / "other.gguf", WIDTH, architecture="qwen2"),
     }
     chat = {
-        "source": str(write_llama(smollm, folder / "chat.gguf")),
+        "source": str(write_llama(folder / "chat", folder / "chat.gguf")),
         "slots": 4,
         "adapters": {name: str(file) for name, file in adapters.items()},
         "engine": {"context": 256, "cache_tokens": 512, "kv_type": "f32", "threads": 1},
     }
     vectors = {"task": "embed", "source": str(write_bert(minilm, folder / "embed.gguf")), "engine": {"threads": 1}}
     with Cluster(servers, folder, models={"chat": chat, "vectors": vectors}, checkpoint_seconds=0.2) as cluster:
-        yield SimpleNamespace(cluster=cluster.start(workers=["chat", "vectors"]), folder=folder)
+        yield SimpleNamespace(cluster=cluster.start(workers=["chat", "vectors"]), folder=folder, model=model)
         assert "Traceback" not in cluster.logs()
 
 
@@ -60,14 +67,14 @@ def output(client, given, tokens=16):
     return job.result.outputs[0]
 
 
-def test_a_conversation_gives_transformers_tokens_and_is_counted_as_there(client):
-    tokenizer = reference_model()[1]
+def test_a_conversation_gives_transformers_tokens_and_is_counted_as_there(served, client):
+    tokenizer = reference_tokenizer()
     ids = tokenizer.apply_chat_template(QUESTION["messages"], add_generation_prompt=True)["input_ids"]
     assert client.tokenize(**QUESTION).token_ids == ids
     text = "It's 2026:  naïve 漢字 🦀\n\n<|im_end|> x=1"
     assert client.tokenize(prompt=text).token_ids == tokenizer.encode(text)
     job = Subscriber(client, client.submit("generation", QUESTION | {"max_new_tokens": 24})).finish()
-    assert job.result.outputs[0].token_ids == greedy(ids, max_new_tokens=24)
+    assert job.result.outputs[0].token_ids == greedy(ids, served.model, max_new_tokens=24)
     assert job.result.usage.prompt_tokens == len(ids)
     with pytest.raises(ApiError, match="context is 256 tokens"):
         client.submit("generation", {"prompt": "word " * 300})
@@ -107,15 +114,16 @@ def test_each_sampler_changes_a_seeded_output_which_can_be_repeated(client, opti
 
 
 def test_penalties_suppression_and_several_outputs(client):
-    echo = {"prompt": "red green blue red green blue red green blue red green"}
-    plain = output(client, echo, 6)
+    echo = STORY | {"logit_bias": {"260": 25}}
+    plain = output(client, echo)
+    assert set(plain.token_ids) == {260}
     for option in [
         {"repetition_penalty": 5},
         {"frequency_penalty": 2, "presence_penalty": 2},
         {"suppress_tokens": plain.token_ids[:1]},
         {"extra": {"llama": {"dry_multiplier": 5}}},
     ]:
-        assert output(client, echo | option, 6).text != plain.text, option
+        assert output(client, echo | option).text != plain.text, option
     several = client.run("generation", STORY | {"n": 6, "temperature": 1.5, "max_new_tokens": 6})
     assert len({one.text for one in several.result.outputs}) == 6
 
@@ -154,7 +162,7 @@ def test_a_schema_holds_as_on_vllm_and_its_misses_are_named(client):
 def test_characters_that_span_tokens_come_whole_with_all_their_tokens(client):
     text = 'a🦀漢"\u2028é'
     written = output(client, QUESTION | {"structured": {"choice": [text]}}, 30)
-    assert (written.text, reference_model()[1].decode(written.token_ids[:-1])) == (text, text)
+    assert (written.text, reference_tokenizer().decode(written.token_ids[:-1])) == (text, text)
     assert len(written.token_ids) > len(text)
     cut = output(client, QUESTION | {"structured": {"choice": ["🦀"]}}, 1)
     assert (cut.text, len(cut.token_ids), cut.finish_reason) == ("\ufffd", 1, "length")
@@ -189,8 +197,8 @@ def test_beam_search_is_refused_at_submit(client):
         client.submit("beam", STORY)
 
 
-def test_an_adapter_acts_only_on_the_jobs_that_name_it(client):
-    expected = greedy(reference_model()[1].encode(STORY["prompt"]), max_new_tokens=8)
+def test_an_adapter_acts_only_on_the_jobs_that_name_it(served, client):
+    expected = greedy(reference_tokenizer().encode(STORY["prompt"]), served.model, max_new_tokens=8)
     jobs = [client.submit("generation", STORY | {"max_new_tokens": 8, "adapter": name}) for name in ("noise", None)]
     adapted, plain = (client.wait(job).result.outputs[0].token_ids for job in jobs)
     assert adapted != plain == expected
@@ -224,7 +232,7 @@ def test_jobs_go_on_from_their_last_token_when_a_process_is_killed(served, clien
         STORY | {"structured": {"regex": "[a-z ]{900}"}},
         STORY | {"seed": 1, "ignore_eos": True},
     ]
-    inputs = [given | {"max_new_tokens": 48} for given in inputs]
+    inputs = [given | {"max_new_tokens": 80} for given in inputs]
     undisturbed = [client.wait(job).text for job in [client.submit("generation", given) for given in inputs[:2]]]
     jobs = [client.submit("generation", given) for given in inputs]
     subscribers = [Subscriber(client, job) for job in jobs]

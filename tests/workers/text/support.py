@@ -11,7 +11,7 @@ import torch
 from stoker import ApiError
 from tests.support.cluster import STOKER
 from tests.support.events import check_stream, rewinds
-from tests.support.models import reference_model
+from tests.support.models import reference_model, reference_tokenizer
 from tests.support.waiting import until
 
 STORY = "The lighthouse keeper climbed the stairs and"
@@ -20,7 +20,7 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 
 def prompt_ids(given, tokenizer=None):
-    tokenizer = tokenizer or reference_model()[1]
+    tokenizer = tokenizer or reference_tokenizer()
     if given.get("apply_chat_template"):
         given = given | {"messages": [{"role": "user", "content": given["prompt"]}]}
     if "messages" in given:
@@ -37,13 +37,13 @@ def greedy(ids, model=None, **options):
     """The new tokens, for options of transformers' `generate`."""
     prompt = torch.tensor([ids])
     options |= {"do_sample": False, "attention_mask": torch.ones_like(prompt), "pad_token_id": 0}
-    return (model or reference_model()[0]).generate(prompt, **options)[0, len(ids) :].tolist()
+    return (model or reference_model()).generate(prompt, **options)[0, len(ids) :].tolist()
 
 
 @torch.no_grad()
 def log_probabilities(ids, model=None):
     """Row i is the distribution of the token after `ids[i]`."""
-    return (model or reference_model()[0])(torch.tensor([ids])).logits[0].float().log_softmax(-1)
+    return (model or reference_model())(torch.tensor([ids])).logits[0].float().log_softmax(-1)
 
 
 def warped(scores, temperature=1.0, top_k=None, top_p=None, min_p=None, typical_p=None, min_tokens_to_keep=1):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support.models import reference_model
+from tests.support.models import reference_tokenizer
 from tests.workers.text.support import COUNTING, QUESTION, STORY, finished, greedy, prompt_ids, submit_all
 
 pytestmark = pytest.mark.model
@@ -92,7 +92,7 @@ def expected_tokens(given):
         options["eos_token_id"] = [EOS, *given["stop_token_ids"]]
     if "bad_words" in given:
         spellings = [space + word for word in given["bad_words"] for space in ("", " ")]
-        options["bad_words_ids"] = reference_model()[1](spellings)["input_ids"]
+        options["bad_words_ids"] = reference_tokenizer()(spellings)["input_ids"]
     if "logit_bias" in given:
         options["sequence_bias"] = {(int(token),): float(bias) for token, bias in given["logit_bias"].items()}
     if "watermark" in given:
@@ -122,7 +122,7 @@ def test_greedy_output_equals_transformers(text_cluster, jobs, name):
     [output] = result.outputs
     assert output.token_ids == expected
     shown = expected if output.finish_reason == "length" else expected[:-1]
-    assert output.text == reference_model()[1].decode(shown, skip_special_tokens=True)
+    assert output.text == reference_tokenizer().decode(shown, skip_special_tokens=True)
     assert output.finish_reason == reason or (reason is None and output.finish_reason in ("eos", "length"))
     assert (result.usage.prompt_tokens, result.usage.output_tokens) == (len(prompt_ids(given)), len(expected))
     assert result.seed is None
@@ -138,7 +138,7 @@ def test_the_option_changed_the_output(text_cluster, jobs, without_their_rule, n
 def test_a_stop_string_ends_the_output_where_transformers_ends_it(client, include_stop, text):
     given = {"prompt": COUNTING, "stop": ["never", ", 9"], "include_stop": include_stop, "max_new_tokens": 30}
     [output] = finished(client, client.submit("generation", given)).result.outputs
-    expected = greedy(prompt_ids(given), max_new_tokens=30, stop_strings=given["stop"], tokenizer=reference_model()[1])
+    expected = greedy(prompt_ids(given), max_new_tokens=30, stop_strings=given["stop"], tokenizer=reference_tokenizer())
     assert (output.token_ids, output.text, output.finish_reason) == (expected, text, "stop")
 
 

@@ -7,7 +7,7 @@ import statistics
 import pytest
 
 from tests.support.events import check_stream, folded
-from tests.support.models import reference_model
+from tests.support.models import reference_tokenizer
 from tests.workers.text.support import (
     STORY,
     finished,
@@ -106,7 +106,7 @@ def test_prompt_logprobs_and_echo(client, prompt):
             assert (token.id, token.logprob) == (expected, pytest.approx(row[expected].item(), abs=1e-3))
             assert [other.id for other in token.top] == row.topk(2).indices.tolist()
         for output in result.outputs:
-            assert output.text == prompt + reference_model()[1].decode(output.token_ids, skip_special_tokens=True)
+            assert output.text == prompt + reference_tokenizer().decode(output.token_ids, skip_special_tokens=True)
 
 
 @pytest.mark.parametrize("alternatives", [0, 3])
@@ -117,7 +117,7 @@ def test_logprobs_are_the_models_own_before_any_penalty(client, alternatives):
     assert [token.id for token in output.tokens] == output.token_ids
     for token, row in zip(output.tokens, expected, strict=True):
         best = row.topk(alternatives)
-        assert token.text == reference_model()[1].decode(token.id)
+        assert token.text == reference_tokenizer().decode(token.id)
         assert token.logprob == pytest.approx(row[token.id].item(), abs=1e-3)
         assert [other.id for other in token.top] == best.indices.tolist()
         assert [other.logprob for other in token.top] == pytest.approx(best.values.tolist(), abs=1e-3)
