@@ -25,12 +25,12 @@ SMALL = [f"engine.{name}={value}" for name, value in ENGINE.items()]
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(servers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("changes")
     models = {"old": tiny_model(folder / "old", width=32), "new": tiny_model(folder / "new")}
     models |= {name: tiny_adapter(models["new"], folder / name, rank) for name, rank in [("legal", 4), ("large", 40)]}
     config = '[models.old]\nsource = "./old"\naliases = ["chat"]\n' + "\n".join(SMALL).replace("float32", '"float32"')
-    up = Up(folder, config, env={"HF_HUB_CACHE": str(folder / "hub")})
+    up = Up(folder, config, env={"HF_HUB_CACHE": str(folder / "hub")}, servers=servers)
 
     def stoker(*arguments, status=0):
         env = os.environ | {"STOKER_URL": f"http://127.0.0.1:{up.port}"}

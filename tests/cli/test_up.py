@@ -89,8 +89,8 @@ def test_a_taken_port_is_one_clear_line(tmp_path):
         assert f"Port {up.port} on 127.0.0.1 is taken" in up.refusal()
 
 
-def test_a_name_that_is_no_model_is_reported_while_the_other_pools_serve(tmp_path):
-    up = Up(tmp_path, CONFIG + '[models.typo]\nsource = "not/a/model"')
+def test_a_name_that_is_no_model_is_reported_while_the_other_pools_serve(servers, tmp_path):
+    up = Up(tmp_path, CONFIG + '[models.typo]\nsource = "not/a/model"', servers=servers)
     with up.running() as client:
         assert "not/a/model is neither a folder nor a model" in until(lambda: client.pools()[-1].error, 100)
         assert client.run("generation", script()).status == "succeeded"

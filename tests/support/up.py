@@ -11,9 +11,15 @@ from stoker_cli.stack.servers import free_port
 from tests.support.cluster import ROOT, STOKER, answers
 from tests.support.waiting import until
 
+_STORES = ("database_url", "redis_url", "redis_prefix")
+
 
 class Up:
-    def __init__(self, folder, config, program=STOKER, env=None, **options):
+    def __init__(self, folder, config, program=STOKER, env=None, servers=None, **options):
+        """With `servers`, it uses those and starts no Postgres or Redis of its own, which saves seconds."""
+        if servers:
+            stores = servers.settings()
+            env = {f"STOKER_{name.upper()}": stores[name] for name in _STORES} | (env or {})
         (folder / "stoker.toml").write_text(config)
         self.data, self.port, self.log = folder / "data", free_port(), folder / "up.log"
         self.command = [*program, "up", "--yes", "--data", str(self.data), "--port", str(self.port)]

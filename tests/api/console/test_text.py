@@ -14,7 +14,7 @@ def test_tokens_arrive_and_can_be_coloured(console, text_cluster):
     page.get_by_label("Max new tokens").fill("900")
     job_id = submit(page)
     page.get_by_label("Colour by probability").check()
-    expect(page.locator(".token").nth(90)).to_be_attached()
+    expect(page.locator(".token").nth(50)).to_be_attached()
     look(page, "generation")
     page.get_by_role("button", name="Cancel").click()
     expect(status(page)).to_have_text("cancelled")

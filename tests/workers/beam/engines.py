@@ -1,10 +1,9 @@
-"""Runs searches on several real engines, one after another in this process, so that vLLM is imported only once.
+"""Runs searches on several real engines, one after another in this process.
 
 Usage: python -m tests.workers.beam.engines CASES.json RESULTS.json
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -45,7 +44,6 @@ def run(engine, overlap, searches):
 
 
 if __name__ == "__main__":
-    os.environ.update(settings.environment({}), VLLM_ENABLE_V1_MULTIPROCESSING="0")
     cases, results = map(Path, sys.argv[1:])
     found = {}
     for name, case in json.loads(cases.read_text()).items():

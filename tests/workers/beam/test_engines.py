@@ -1,13 +1,12 @@
 """Real engines of other shapes give the same answers: a cache with sliding windows, and async scheduling."""
 
 import json
+import os
 import random
-import subprocess
-import sys
 
 import pytest
 
-from tests.support.cluster import ROOT
+from tests.support.cluster import ROOT, warm
 from tests.workers.beam.tiny import VOCABULARY, oracle, save, tiny_model
 from tests.workers.beam.toy import EOS
 
@@ -23,7 +22,7 @@ def models():
 
 
 @pytest.fixture(scope="module")
-def results(models, tmp_path_factory):
+def results(forks, models, tmp_path_factory):
     folder, cases = tmp_path_factory.mktemp("engines"), {}
     plan = {"vocab_size": VOCABULARY, "most": TOKENS, "suppress_tokens": [EOS]}
     searches = {width: (prompt, plan | {"num_beams": width}) for width, prompt in PROMPTS.items()}
@@ -32,9 +31,8 @@ def results(models, tmp_path_factory):
         engine |= {"num_gpu_blocks_override": 40, "kv_cache_memory_bytes": 2**26}
         cases[name] = {"engine": engine, "overlap": name == "async", "searches": searches}
     (folder / "cases.json").write_text(json.dumps(cases))
-    command = [sys.executable, "-m", "tests.workers.beam.engines", folder / "cases.json", folder / "results.json"]
-    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout
+    arguments = ["-m", "tests.workers.beam.engines", str(folder / "cases.json"), str(folder / "results.json")]
+    assert warm(forks).fork(arguments, environment=os.environ | forks.variables, folder=ROOT).wait(600) == 0
     return json.loads((folder / "results.json").read_text())
 
 

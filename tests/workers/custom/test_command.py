@@ -110,9 +110,7 @@ def test_the_docs_examples(cluster, tmp_path):
 @pytest.mark.slow
 def test_the_example_under_stoker_up(servers, tmp_path):
     """Its config is not in the working folder, and its module is found beside it."""
-    stores = {"STOKER_DATABASE_URL": servers.new_database(), "STOKER_REDIS_URL": servers.redis.url}
-    stores["STOKER_REDIS_PREFIX"] = tmp_path.name
-    up = Up(tmp_path, "", env=stores | {"STOKER_CONFIG": str(ROOT / "examples/custom/stoker.toml")})
+    up = Up(tmp_path, "", env={"STOKER_CONFIG": str(ROOT / "examples/custom/stoker.toml")}, servers=servers)
     (tmp_path / "log.txt").write_text("The lamp, the LAMP and a ship's bell.\n" * 10_000 + "Rare")
     with up.running() as client:
         until(lambda: client.models()[0].input_schema, 60)

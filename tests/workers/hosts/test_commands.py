@@ -99,7 +99,7 @@ def test_up_never_falls_back_to_the_cpu(machine, tmp_path):
     assert (done.returncode, "compute capability 6.0" in done.stderr) == (1, True)
 
 
-def test_up_gives_each_worker_its_card_and_budget_and_a_download_holds_nobody_up(machine, tmp_path):
+def test_up_gives_each_worker_its_card_and_budget_and_a_download_holds_nobody_up(machine, servers, tmp_path):
     machine(24, 24)
     ends = tmp_path / "downloaded"
     models = {
@@ -108,7 +108,7 @@ def test_up_gives_each_worker_its_card_and_budget_and_a_download_holds_nobody_up
         "small": "min_workers = 0",
     }
     config = "".join(f'[models.{name}]\nsource = "s"\nrunner = "{TELLING}"\n{more}\n' for name, more in models.items())
-    with Up(tmp_path, config).running() as client:
+    with Up(tmp_path, config, servers=servers).running() as client:
 
         def told(name):
             return until(lambda: next(model.limits for model in client.models() if model.id == name), 60)

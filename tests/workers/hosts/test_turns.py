@@ -13,9 +13,9 @@ from tests.support.waiting import until
 
 @pytest.mark.slow
 @pytest.mark.timeout(240)
-def test_an_engine_that_gives_way_sleeps_and_wakes_and_is_stopped_if_either_fails(machine, tmp_path):
+def test_an_engine_that_gives_way_sleeps_and_wakes_and_is_stopped_if_either_fails(machine, servers, tmp_path):
     machine(24)
-    with Up(tmp_path, config(tmp_path, "ab", "memory_gib = 15")).running() as client:
+    with Up(tmp_path, config(tmp_path, "ab", "memory_gib = 15"), servers=servers).running() as client:
 
         def worker_of(model):
             job = client.run("generation", script(), model=model, priority=1)

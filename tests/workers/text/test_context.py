@@ -20,5 +20,8 @@ def test_the_context_is_the_largest_power_of_two_that_the_cache_holds(servers, f
     with Cluster(servers, tmp_path, forks=forks, models={"long": model}) as cluster:
         client = cluster.start().client
         assert client.models()[0].limits.context_length == 1024
-        assert len(output_of(client, token_ids=[5] * 1020, max_new_tokens=4, ignore_eos=True).token_ids) == 4
+        # The default length is what the context leaves.
+        for length in ({"max_new_tokens": 4}, {}):
+            output = output_of(client, token_ids=[5] * 1020, ignore_eos=True, **length)
+            assert (len(output.token_ids), output.finish_reason) == (4, "length")
         assert refusal(client, token_ids=[5] * 1025).code == "context_length_exceeded"

@@ -50,6 +50,8 @@ def tiny(servers, forks, tmp_path_factory):
     models |= {name: tiny_adapter(models[None], folder / name, rank) for name, rank in [("small", 4), ("large", 20)]}
     config = tiny_config(
         folder / "model",
+        # vLLM would also give the output layer a place for adapters, which is most of a tiny model's time.
+        {"lora_target_modules": ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"]},
         adapters={name: str(folder / name) for name in ("small", "large")},
         chat_template=TEMPLATE,
         tool_parser="hermes",

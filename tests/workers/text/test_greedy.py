@@ -145,8 +145,3 @@ def test_a_stop_string_ends_the_output_where_transformers_ends_it(client, includ
 def test_special_tokens_can_be_shown(client):
     given = {"messages": QUESTION, "skip_special_tokens": False, "include_stop": True}
     assert finished(client, client.submit("generation", given)).result.outputs[0].text.endswith("Paris.<|im_end|>")
-
-
-def test_the_default_length_is_what_the_context_leaves(client):
-    job = finished(client, client.submit("generation", {"token_ids": [COMMA] * 1020, "ignore_eos": True}))
-    assert (job.result.usage.output_tokens, job.result.outputs[0].finish_reason) == (4, "length")

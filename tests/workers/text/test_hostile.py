@@ -7,12 +7,15 @@ import pytest
 
 from stoker_schemas.beam import BeamInput
 from stoker_schemas.generation import GenerationInput
+from tests.support.cluster import Cluster
 from tests.support.events import check_stream
 from tests.workers.text.support import STORY, finished, output_of, refusal
+from tests.workers.text.tiny import tiny_config, tiny_model
 
 pytestmark = pytest.mark.model
 
 VOCABULARY = 49_152
+STEP_TOKENS = 512
 BYSTANDER = {"prompt": STORY, "ignore_eos": True, "max_new_tokens": 1000}
 SCALARS = [-1, 0, 1e-320, 1e308, VOCABULARY, 2**31 - 1, 2**63, 2**64, 10**400, "", "\0", "\ud83e", "x" * 100_000]
 VALUES = [
@@ -51,8 +54,30 @@ AT_THE_LIMIT = [
 ]
 
 
+@pytest.fixture(scope="module")
+def tiny(servers, forks, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile")
+    tiny_model(folder / "model")
+    config = tiny_config(folder / "model", {"max_num_batched_tokens": STEP_TOKENS}, slots=32)
+    with Cluster(servers, folder, forks=forks, models={"chat": config}) as cluster:
+        yield cluster.start()
+
+
+@pytest.fixture
+def client(tiny):
+    return tiny.client
+
+
+def test_a_seeded_prompt_that_is_read_over_two_steps_draws_the_same(client):
+    """Unmended, vLLM's CPU worker dies of that. The second job finds most of its prompt cached, so it takes one."""
+    given = {"token_ids": list(range(1000, 1100 + STEP_TOKENS)), "temperature": 2.0, "seed": 3, "max_new_tokens": 3}
+    first, second = (finished(client, client.submit("generation", given)) for _ in range(2))
+    assert (first.attempt, first.result.outputs) == (1, second.result.outputs)
+    assert second.result.usage.cached_tokens >= STEP_TOKENS
+
+
 @pytest.mark.timeout(300)
-def test_hostile_values_leave_the_engine_alive_and_other_jobs_unharmed(client, text_cluster, request):
+def test_hostile_values_leave_the_engine_alive_and_other_jobs_unharmed(client, tiny, request):
     alone = output_of(client, **BYSTANDER | {"max_new_tokens": 16})
     # So that they all meet in the engine, and the bystander takes no core from the API until then.
     client.pause("chat")
@@ -61,7 +86,7 @@ def test_hostile_values_leave_the_engine_alive_and_other_jobs_unharmed(client, t
 
     def submit(options, kind="generation"):
         body = json.dumps({"kind": kind, "input": {"prompt": "a", "max_new_tokens": 2} | options})
-        return text_cluster.http.post("/v1/jobs", content=body)
+        return tiny.http.post("/v1/jobs", content=body)
 
     accepted = []
     for name in GenerationInput.model_fields:

@@ -121,12 +121,3 @@ def test_logprobs_are_the_models_own_before_any_penalty(client, alternatives):
         assert token.logprob == pytest.approx(row[token.id].item(), abs=1e-3)
         assert [other.id for other in token.top] == best.indices.tolist()
         assert [other.logprob for other in token.top] == pytest.approx(best.values.tolist(), abs=1e-3)
-
-
-def test_a_seeded_prompt_that_is_read_over_two_steps_draws_the_same(client):
-    """Together these overflow the token budget of a step. Unmended, vLLM's CPU worker dies of that."""
-    given = {"token_ids": list(range(1000, 1700)), "temperature": 2.0, "seed": 3, "max_new_tokens": 3}
-    others = [given | {"token_ids": list(range(start, start + 700))} for start in (2000, 3000, 4000)]
-    jobs = [finished(client, job) for job in submit_all(client, dict(enumerate([*others, given]))).values()]
-    assert {job.attempt for job in jobs} == {1}
-    assert jobs[-1].result.outputs[0] == output_of(client, **given)

@@ -17,12 +17,12 @@ ENDLESS = {"token_ids": PROMPT, "ignore_eos": True, "max_new_tokens": 1000}
 
 
 @pytest.fixture(scope="module")
-def tiny(servers, tmp_path_factory):
+def tiny(servers, forks, tmp_path_factory):
     folder = tmp_path_factory.mktemp("speculation")
     model = tiny_model(folder / "model")
     lookup = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
     with Cluster(
-        servers, folder, models={"tiny": tiny_config(folder / "model", {"speculative_config": lookup})}
+        servers, folder, forks=forks, models={"tiny": tiny_config(folder / "model", {"speculative_config": lookup})}
     ) as cluster:
         yield SimpleNamespace(cluster=cluster.start(), model=model)
 

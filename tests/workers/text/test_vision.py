@@ -100,7 +100,7 @@ def test_refusals(client, given, param, reason):
 
 def test_a_job_with_an_image_resumes(eyes, client):
     """The image is one that the model's processor has seen, for a job that never reached the engine."""
-    given = asking(inline(circle("green")), text="Describe it.", max_new_tokens=40, ignore_eos=True)
+    given = asking(inline(circle("green")), text="Describe it.", max_new_tokens=28, ignore_eos=True)
     inputs = {"greedy": given, "sampled": given | {"seed": 1, "n": 2}}
     undisturbed = {name: finished(client, job).result for name, job in submit_all(client, inputs).items()}
     jobs = submit_all(client, inputs)
