@@ -65,6 +65,7 @@ def _group_of(path):
 def servers(tmp_path_factory):
     # Autovacuum would visit each of the hundreds of databases that tests leave, every minute.
     servers = Servers(tmp_path_factory.mktemp("servers"), fsync="off", autovacuum="off")
+    servers.make_signing_in_cheap()
     yield servers
     try:
         stop_clusters()

@@ -112,6 +112,12 @@ class Servers:
         revive(self.redis)
         migrate(self.new_database("template0", name="migrated"))
 
+    def make_signing_in_cheap(self):
+        """Hashing the password 4,096 times is a third of a connection's cost. Postgres has had the setting since 16."""
+        with psycopg.connect(self.postgres.url, autocommit=True) as connection:
+            connection.execute("SELECT set_config(name, '1', false) FROM pg_settings WHERE name = 'scram_iterations'")
+            connection.execute("ALTER ROLE stoker PASSWORD 'secret'")
+
     def new_database(self, template="migrated", name=None):
         name = name or f"test_{secrets.token_hex(4)}"
         with psycopg.connect(self.postgres.url, autocommit=True) as connection:

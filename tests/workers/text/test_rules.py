@@ -143,9 +143,8 @@ def test_the_cuts_that_transformers_has():
 
 def ranked(scores):
     """Tokens that are in play and their probabilities, best first."""
-    probabilities = scores.double().softmax(-1).flatten().tolist()
-    order = sorted((token for token, p in enumerate(probabilities) if p), key=lambda token: -probabilities[token])
-    return order, [probabilities[token] for token in order]
+    probabilities, order = scores.double().softmax(-1).flatten().sort(descending=True, stable=True)
+    return order[probabilities > 0].tolist(), probabilities[probabilities > 0].tolist()
 
 
 def test_tail_free_sampling():
