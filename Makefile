@@ -19,7 +19,8 @@ demo: service
 up: service
 	$(BIN)/stoker up
 
-test: install pgbouncer
+test:
+	$(MAKE) --jobs 2 install pgbouncer
 	$(MAKE) --jobs 2 lint browser
 	$(PYTEST)
 

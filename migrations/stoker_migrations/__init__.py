@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from alembic import command
 from alembic.config import Config
-from alembic.script import ScriptDirectory
+from alembic.script import Script, ScriptDirectory
 from alembic.util import CommandError
 from psycopg import errors
 from sqlalchemy import Connection, Engine, NullPool, create_engine, exc, text
@@ -57,8 +57,9 @@ def migrate(database_url: str) -> tuple[int, int]:
         with _one_run_at_a_time(engine):
             with engine.connect() as connection:
                 before = revision_of(connection)
+            scripts = ScriptDirectory.from_config(alembic_config())
             for revision in range(before + 1, SCHEMA_REVISION + 1):
-                _upgrade(engine, revision)
+                _upgrade(engine, scripts.get_revision(str(revision)))
             return before, max(before, SCHEMA_REVISION)
     except CommandError as error:
         raise ConfigError(f"Could not migrate: {error} in the version table. {_NAME_IS_TAKEN}") from error
@@ -86,12 +87,11 @@ def _one_run_at_a_time(engine: Engine) -> Iterator[None]:
         time.sleep(0.2)
 
 
-def _upgrade(engine: Engine, revision: int) -> None:
-    script = ScriptDirectory.from_config(alembic_config()).get_revision(str(revision))
+def _upgrade(engine: Engine, script: Script) -> None:
     transactional = getattr(script.module, "transactional", True)
     with (engine if transactional else engine.execution_options(isolation_level="AUTOCOMMIT")).begin() as connection:
         if transactional:
             connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _TRANSACTION_LOCK})
             # Better to fail and be run again than to queue the whole service behind a lock.
             connection.execute(text("SET LOCAL lock_timeout = '5s'"))
-        command.upgrade(alembic_config(connection), str(revision))
+        command.upgrade(alembic_config(connection), script.revision)

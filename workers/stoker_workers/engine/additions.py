@@ -4,11 +4,15 @@ from typing import Any
 
 from vllm.v1.worker.gpu_worker import Worker
 
-from stoker_workers.engine import drafts, visual_pruning
+from stoker_workers.engine import drafts, processor_loading, visual_pruning
 
 
 class Additions(Worker):
     _confidence: drafts.Confidence | None = None
+
+    def init_device(self) -> None:
+        processor_loading.install()
+        super().init_device()
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         super().load_model(*args, **kwargs)

@@ -1,6 +1,7 @@
 """vLLM's CPU worker, mended, and using `cpu_ops`. This is imported in the engine's process."""
 
 import copy
+import gc
 from typing import Any
 
 from vllm.v1.worker.cpu_worker import CPUWorker
@@ -54,6 +55,11 @@ class Worker(Additions, CPUWorker):
             return super().sample_tokens(grammar_output)
         finally:
             generators.update(set_aside)
+
+    def shutdown(self) -> None:
+        """This process ends next. vLLM would first search all that it has imported for garbage, which takes seconds."""
+        gc.unfreeze = lambda: None
+        super().shutdown()
 
 
 class Int8Worker(Worker):

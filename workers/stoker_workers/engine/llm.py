@@ -37,10 +37,11 @@ class Engine:
         from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.async_llm import AsyncLLM
 
-        from stoker_workers.engine import inspection
+        from stoker_workers.engine import inspection, processor_loading
         from stoker_workers.engine.gauges import recorder
 
         inspection.install()
+        processor_loading.install()
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         if unknown := sorted(arguments.keys() - known):
             raise ConfigError(f"engine.{unknown[0]} is not a vLLM argument.{suggestion(unknown[0], known)}")
