@@ -11,7 +11,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform
 unexport PYTHONDONTWRITEBYTECODE
 
 .SECONDARY:
-.PHONY: pgbouncer demo up test test-fast gpu-check deploy-check lint service install browser reference requirements
+.PHONY: pgbouncer demo up test test-fast collect gpu-check deploy-check lint service install browser reference requirements
 
 demo: service
 	$(BIN)/python -m examples.demo
@@ -21,11 +21,16 @@ up: service
 
 test:
 	$(MAKE) --jobs 2 install pgbouncer
-	$(MAKE) --jobs 2 lint browser
+	$(MAKE) --jobs 3 lint browser collect
 	$(PYTEST)
 
 test-fast: install
 	$(PYTEST) -m "not model and not slow"
+
+# Compiles the tests and what they import, which each of pytest's processes would otherwise do for itself.
+# Errors are left for the run to report.
+collect: install
+	$(BIN)/pytest --collect-only >/dev/null || true
 
 # The acceptance run for a card. docs/gpu-check.md lists what ARGS may hold.
 gpu-check: install

@@ -1,19 +1,11 @@
-import os
-import subprocess
-
 import pytest
 
-from tests.support.cluster import STOKER
+from tests.support import command
 
 
 @pytest.fixture
 def start(cluster):
-    def start(*arguments):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        env = os.environ | {"STOKER_URL": cluster.url, "COLUMNS": "200"}
-        return subprocess.Popen([*STOKER, *arguments], env=env, **pipes)
-
-    return start
+    return lambda *arguments: command.start(cluster.url, *arguments, env={"COLUMNS": "200"})
 
 
 @pytest.fixture

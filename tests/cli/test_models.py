@@ -1,7 +1,5 @@
 """`stoker models` and its kin change a running `stoker up`, with real vLLM and jobs under way."""
 
-import os
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -11,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from stoker import ApiError
-from tests.support.cluster import STOKER
+from tests.support import command
 from tests.support.up import Up
 from tests.support.waiting import until
 from tests.workers.text.support import greedy
@@ -33,10 +31,10 @@ def stack(servers, tmp_path_factory):
     up = Up(folder, config, env={"HF_HUB_CACHE": str(folder / "hub")}, servers=servers)
 
     def stoker(*arguments, status=0):
-        env = os.environ | {"STOKER_URL": f"http://127.0.0.1:{up.port}"}
-        done = subprocess.run([*STOKER, *arguments], cwd=folder, env=env, capture_output=True, text=True)
-        assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr
+        process = command.start(f"http://127.0.0.1:{up.port}", *arguments, cwd=folder, text=True)
+        out, err = process.communicate()
+        assert process.returncode == status, err
+        return out + err
 
     with up.running() as client:
         yield SimpleNamespace(client=client, stoker=stoker, models=models, folder=folder)

@@ -2,14 +2,14 @@
 
 import json
 import shutil
-import subprocess
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from stoker_schemas.config import Settings
-from tests.support.cluster import ROOT, STOKER
+from tests.support import command
+from tests.support.cluster import ROOT
 from tests.support.examples import run_examples
 from tests.support.up import Up
 from tests.support.waiting import until
@@ -18,8 +18,8 @@ EXAMPLE = ROOT / "examples/notes"
 
 
 def submit(up):
-    command = [*STOKER, "workflow", EXAMPLE / "workflow.json", "--detach", "--url", f"http://127.0.0.1:{up.port}"]
-    return subprocess.check_output(command, text=True).strip()
+    url = f"http://127.0.0.1:{up.port}"
+    return command.output("workflow", EXAMPLE / "workflow.json", "--detach", "--url", url).strip()
 
 
 def results(client, workflow_id):

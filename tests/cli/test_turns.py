@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 @pytest.fixture
 def up(servers, tmp_path):
-    return lambda settings: Up(tmp_path, settings, servers=servers).running()
+    return lambda settings: Up(tmp_path, settings, servers=servers).running(forked=True)
 
 
 def backlog(client, model, **options):

@@ -39,7 +39,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 _READ_EARLY = ("PYTHON", "LD_", "HF_")
 # Where a test has changed one of these for all its children, it has set up another machine.
 _MACHINE = {name: os.environ.get(name) for name in ("XDG_CACHE_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT")}
-_WITHOUT_AN_ENGINE = Preload(("stoker_api.server", "stoker_workers.core.worker", "celery.apps.worker"))
+WITHOUT_AN_ENGINE = Preload(("stoker_api.server", "stoker_workers.core.worker", "celery.apps.worker"))
 
 reaper = functools.cache(Reaper)
 
@@ -191,7 +191,7 @@ class Cluster:
 
     def start_api(self, wait=True, env=None, **changes):
         port = free_port()
-        api = self._start(f"api-{len(self.apis)}", ["api", "--port", str(port)], env or {}, changes, _WITHOUT_AN_ENGINE)
+        api = self._start(f"api-{len(self.apis)}", ["api", "--port", str(port)], env or {}, changes, WITHOUT_AN_ENGINE)
         api.url = f"http://127.0.0.1:{port}"
         self.apis.append(api)
         if wait:
@@ -218,6 +218,9 @@ class Cluster:
             self.start_worker(model, wait=False)
         for part in (*self.apis, *self.workers):
             part.await_ready(functools.partial(answers, f"{part.url}/readyz"), 900)
+        # A replica would learn the workers' limits only at its next tick.
+        for api in self.apis if workers else ():
+            self.http.get(f"{api.url}/v1/models")
         return self
 
     def worker_of(self, job):
@@ -237,7 +240,7 @@ class Cluster:
     def _preload(self, model, env, changes):
         settings = Settings(**self._given | changes) if "models" in changes else self.settings
         if model not in settings.models or settings.models[model].runs_own_code:
-            return _WITHOUT_AN_ENGINE
+            return WITHOUT_AN_ENGINE
         modules, variables = self._forks or preload_for(settings.models[model], settings)
         # No import reads a bucket's variables, so they need no warm process of their own.
         early = {name: value for name, value in env.items() if not name.startswith("AWS_")}

@@ -9,6 +9,7 @@ import psutil
 from stoker import Stoker
 from stoker_cli.stack.servers import free_port
 from tests.support.cluster import ROOT, STOKER, answers
+from tests.support.command import Command
 from tests.support.waiting import until
 
 _STORES = ("database_url", "redis_url", "redis_prefix")
@@ -22,14 +23,16 @@ class Up:
             env = {f"STOKER_{name.upper()}": stores[name] for name in _STORES} | (env or {})
         (folder / "stoker.toml").write_text(config)
         self.data, self.port, self.log = folder / "data", free_port(), folder / "up.log"
-        self.command = [*program, "up", "--yes", "--data", str(self.data), "--port", str(self.port)]
+        self._arguments = ["up", "--yes", "--data", str(self.data), "--port", str(self.port)]
+        self.command = [*program, *self._arguments]
         self.options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})} | options
 
     @contextlib.contextmanager
-    def running(self, seconds=100):
+    def running(self, seconds=100, forked=False):
         url = f"http://127.0.0.1:{self.port}"
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, **self.options)
+            options = self.options | {"stdout": log, "stderr": log}
+            self.process = Command(*self._arguments, **options) if forked else subprocess.Popen(self.command, **options)
         try:
             until(lambda: answers(f"{url}/readyz") or self.process.poll() is not None, seconds)
             assert self.process.poll() is None

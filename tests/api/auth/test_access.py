@@ -1,7 +1,6 @@
 """Keys, roles, browser tokens, and the walls between tenants."""
 
 import re
-import subprocess
 
 import httpx
 import pytest
@@ -9,7 +8,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from stoker import ApiError
 from stoker_schemas.access import Role
-from tests.support.cluster import STOKER, bearer
+from tests.support import command
+from tests.support.cluster import bearer
 from tests.support.events import ask, receive, socket
 from tests.support.scripted import script
 from tests.support.waiting import until
@@ -139,7 +139,7 @@ def test_the_first_key_closes_the_api_and_revoking_it_does_not_open_it(deploy):
     cluster = deploy().start(workers=[])
 
     def keys(*arguments):
-        return subprocess.check_output([*STOKER, "keys", *arguments], env=cluster.environment(), text=True)
+        return command.output("keys", *arguments, env=cluster.environment())
 
     assert call(cluster, "GET", "/v1/workers") == 200
     (key,) = keys("create", "--tenant", "search").splitlines()

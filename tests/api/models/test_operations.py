@@ -12,7 +12,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.cluster import ROOT, STOKER, scripted_model
+from tests.support import command
+from tests.support.cluster import ROOT, scripted_model
 from tests.support.faults import QUICK, Subscriber, long_script, numbers, reasons
 from tests.support.receiver import receiver
 from tests.support.scripted import script
@@ -83,7 +84,7 @@ def test_a_drained_worker_hands_over_and_stays_parked(deploy):
     client = cluster.client
 
     def stoker(*arguments):
-        return subprocess.check_output([*STOKER, *arguments], env=os.environ | {"STOKER_URL": cluster.url}, text=True)
+        return command.output(*arguments, env=os.environ | {"STOKER_URL": cluster.url})
 
     subscriber = Subscriber(client, job := client.submit("generation", long_script(50_000)))
     process, worker_id = cluster.worker_of(job), client.get(job).worker

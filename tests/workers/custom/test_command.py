@@ -1,8 +1,6 @@
 """`stoker run`, the docs' page, and the example under `stoker up`."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,7 +8,8 @@ import typer
 
 from stoker_cli.fields import typed_input
 from stoker_workers.custom.schemas import input_schema
-from tests.support.cluster import ROOT, STOKER
+from tests.support.cluster import ROOT
+from tests.support.command import start
 from tests.support.examples import run_examples
 from tests.support.up import Up
 from tests.support.waiting import until
@@ -60,12 +59,8 @@ def test_a_bad_argument_is_named(arguments, words):
 
 @pytest.fixture
 def command(cluster, tmp_path):
-    def start(*arguments):
-        env = os.environ | {"STOKER_URL": cluster.url, "STOKER_API_KEY": cluster.settings.admin_key}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([*STOKER, *arguments], cwd=tmp_path, env=env, text=True, **pipes)
-
-    return start
+    env = {"STOKER_API_KEY": cluster.settings.admin_key}
+    return lambda *arguments: start(cluster.url, *arguments, env=env, cwd=tmp_path, text=True)
 
 
 @pytest.mark.slow

@@ -1,15 +1,13 @@
 """What transformers makes of a job's input, and ways to run many jobs."""
 
 import contextlib
-import os
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import torch
 
 from stoker import ApiError
-from tests.support.cluster import STOKER
+from tests.support import command
 from tests.support.events import check_stream, rewinds
 from tests.support.models import reference_model, reference_tokenizer
 from tests.support.waiting import until
@@ -114,6 +112,6 @@ def refusal(client, model=None, **given):
 
 
 def stoker(cluster, *arguments, stdin=b""):
-    env = os.environ | {"STOKER_URL": cluster.url, "STOKER_API_KEY": cluster.settings.admin_key or ""}
-    done = subprocess.run([*STOKER, *map(str, arguments)], input=stdin, capture_output=True, env=env)
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+    process = command.start(cluster.url, *arguments, env={"STOKER_API_KEY": cluster.settings.admin_key or ""})
+    out, err = process.communicate(stdin)
+    return process.returncode, out.decode(), err.decode()

@@ -2,14 +2,14 @@
 
 import itertools
 import json
-import subprocess
 
 import jiwer
 import numpy as np
 import pytest
 
 from stoker import ApiError
-from tests.support.cluster import STOKER, kill
+from tests.support import command
+from tests.support.cluster import kill
 from tests.support.events import check_stream, folded
 from tests.support.examples import run_examples
 from tests.support.speech import RATE, silence, synthesize, write_wav
@@ -202,7 +202,7 @@ def test_an_option_that_cannot_work_is_refused_at_submit(client, submit, options
 
 
 def test_a_short_job_overtakes_a_long_one_and_cancel_keeps_its_segments(client, submit, hear):
-    long = submit(np.tile(story(), 40))
+    long = submit(np.tile(story(), 20))
     stream, events = client.stream(long), []
     shown = segments_so_far(stream, events)
     assert words_of(hear(spoken()).text) == words_of(SENTENCE)
@@ -218,8 +218,7 @@ def test_the_command_prints_text_and_writes_subtitles(cluster, tmp_path):
     path = write_wav(tmp_path / "a talk.wav", spoken())
 
     def run(*flags):
-        command = [*STOKER, "transcribe", path, "--url", cluster.url, *flags]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return command.output("transcribe", path, "--url", cluster.url, *flags)
 
     assert words_of(run()) == words_of(SENTENCE)
     assert run("--format", "srt").startswith("1\n00:00:00,")
