@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from filelock import FileLock
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from safetensors.torch import load_file, save_file
 
 from stoker import ApiError
@@ -17,6 +19,7 @@ from tests.workers.text.tiny import tiny_adapter, tiny_model
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(600)]
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PROMPT = [504, 3426, 314]
 ENGINE = {"dtype": "float32", "max_model_len": 512, "kv_cache_memory_bytes": 2**26}
 SMALL = [f"engine.{name}={value}" for name, value in ENGINE.items()]
@@ -29,15 +32,16 @@ def stack(servers, tmp_path_factory):
     models |= {name: tiny_adapter(models["new"], folder / name, rank) for name, rank in [("legal", 4), ("large", 40)]}
     config = '[models.old]\nsource = "./old"\naliases = ["chat"]\n' + "\n".join(SMALL).replace("float32", '"float32"')
     up = Up(folder, config, env={"HF_HUB_CACHE": str(folder / "hub")}, servers=servers)
+    url = f"http://127.0.0.1:{up.port}"
 
     def stoker(*arguments, status=0):
-        process = command.start(f"http://127.0.0.1:{up.port}", *arguments, cwd=folder, text=True)
+        process = command.start(url, *arguments, cwd=folder, text=True)
         out, err = process.communicate()
         assert process.returncode == status, err
         return out + err
 
     with up.running() as client:
-        yield SimpleNamespace(client=client, stoker=stoker, models=models, folder=folder)
+        yield SimpleNamespace(client=client, stoker=stoker, url=url, models=models, folder=folder)
 
 
 def tokens_of(client, model, **options):
@@ -103,8 +107,13 @@ def test_no_job_fails_while_a_model_and_adapters_are_added_an_alias_moves_and_th
 
 
 def test_add_shows_the_download_and_reports_a_failure(stack):
-    said = stack.stoker("models", "add", "vectors", "sentence-transformers/all-MiniLM-L6-v2", "--task", "embed")
-    assert ("vectors: downloading" in said, said.endswith("vectors is ready.\n")) == (True, True), said
+    # The hub's lock holds the weights back, or the download could end between two looks at it.
+    weights = get_hf_file_metadata(hf_hub_url(MINILM, "model.safetensors"))
+    with FileLock(stack.folder / f"hub/.locks/models--{MINILM.replace('/', '--')}/{weights.etag}.lock"):
+        adding = command.start(stack.url, "models", "add", "vectors", MINILM, "--task", "embed", text=True)
+        assert any(line.startswith("vectors: downloading") for line in adding.stderr)
+    assert "".join(adding.communicate()).endswith("vectors is ready.\n")
+    assert adding.returncode == 0
     assert len(stack.client.run("embed", {"texts": "a"}).result.embeddings[0]) == 384
 
     said = stack.stoker("models", "add", "typo", "not/a/model", "--alias", "chat", status=1)
