@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
@@ -13,6 +12,7 @@ from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.errors import Code, Failure
 from stoker_workers.engine import settings
 from stoker_workers.engine.logs import EngineLog
+from stoker_workers.forking.variables import set_defaults_late
 from stoker_workers.runner import EngineDead, Setup
 
 _log = logging.getLogger(__name__)
@@ -25,8 +25,7 @@ _OUR_WORKERS = {
 
 def prepare(setup: Setup) -> EngineLog:
     """Set the process up for vLLM, which reads its environment as it is imported."""
-    for name, value in settings.environment(setup.config.engine).items():
-        os.environ.setdefault(name, value)
+    set_defaults_late(settings.environment(setup.config.engine))
     return EngineLog(setup.debug)
 
 
