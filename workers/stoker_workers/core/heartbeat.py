@@ -44,8 +44,14 @@ class Heartbeat:
         self._unrecorded: deque[tuple[Event, str | None]] = deque()
         self._presence: str | None = None
         self._tasks, self._reporting = Tasks(), asyncio.Lock()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="heartbeat", daemon=True)
+        self._loop, self._state_changed = asyncio.new_event_loop(), asyncio.Event()
+        self._thread = threading.Thread(target=self._run_loop, name="heartbeat", daemon=True)
         self._thread.start()
+
+    def set_state(self, state: str) -> None:
+        """It is reported at once. By the next beat, a worker that reads as loading could have finished jobs."""
+        self._me.state = state
+        self._loop.call_soon_threadsafe(self._state_changed.set)
 
     def note(self, event: Event, detail: str | None = None) -> None:
         """It is recorded after the next report."""
@@ -55,6 +61,10 @@ class Heartbeat:
         self._leaving = True
         self._thread.join(timeout=2)
 
+    def _run_loop(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._run())
+
     async def _run(self) -> None:
         timeout = max(1, self._settings.lease_seconds / 3)
         database = Database(required_url(self._settings, "database_url"), connections=1, timeout=timeout)
@@ -63,11 +73,13 @@ class Heartbeat:
         redis = RedisConnection(required_url(self._settings, "redis_url"), self._settings.redis_prefix)
         self._tasks.start(Presences(redis).hold(self._me.id, self._on_presence))
         self._tasks.start(every(self._settings.tick_seconds, self._beat))
+        self._tasks.start(self._report_state_changes())
         while not self._leaving:
             await asyncio.sleep(0.1)
         await self._tasks.stop()
         with contextlib.suppress(DatabaseUnavailable):
-            await self._fleet.report(self._me, lease_seconds=0)
+            # Draining, or the keeper would take a worker that leaves before it is ready for one that died loading.
+            await self._fleet.report(replace(self._me, state="draining"), lease_seconds=0)
             await self._record_events()
 
     async def _beat(self) -> None:
@@ -105,6 +117,12 @@ class Heartbeat:
         """A keeper that misses the old presence gives this worker a moment to say that it lives."""
         self._presence = presence
         self._tasks.start(self._report_at_once())
+
+    async def _report_state_changes(self) -> None:
+        while True:
+            await self._state_changed.wait()
+            self._state_changed.clear()
+            await self._report_at_once()
 
     async def _report_at_once(self) -> None:
         # The second try is for a connection that was dropped together with the one to Redis.

@@ -56,12 +56,9 @@ async def warm_up(settings: Settings, me: WorkerRow, budget_gib: float | None) -
     except TimeoutError:
         checked = Future()
         checked.set_exception(ConfigError(f"It made no progress for {limit:g} s (load_seconds) at: {me.detail}."))
-    # Or the keeper would take it for a worker that died loading.
-    state, me.state = me.state, "draining"
     await asyncio.to_thread(heartbeat.leave)
     if stop.is_set():
         os._exit(0)
-    me.state = state
     return checked
 
 

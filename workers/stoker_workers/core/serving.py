@@ -49,7 +49,7 @@ class Serving:
         """`sleep_gib` is the RAM that its engine would sleep in, or None if it may not sleep."""
         self._settings, self._me, self._runner = settings, me, runner
         self._changes, self._orders, self._sleep_gib = changes, orders, sleep_gib
-        self._note = heartbeat.note
+        self._note, self._set_state = heartbeat.note, heartbeat.set_state
         self._jobs = jobs = Lifecycle(store, settings, me, runner, attempts, changes)
         self._consumer = TicketConsumer(store, settings, me, jobs.serve_ticket)
         self._endings = (orders.stop, orders.park, jobs.crashed, changes.outdated)
@@ -66,9 +66,10 @@ class Serving:
         orders, jobs = self._orders, self._jobs
         gc.freeze()
         while True:
-            self._me.state = "ready"
+            self._set_state("ready")
             await first(orders.give_way.wait(), *(event.wait() for event in self._endings))
-            self._me.state, jobs.closed = "draining", True
+            self._set_state("draining")
+            jobs.closed = True
             self._consumer.close()
             await self._let_jobs_finish()
             if self._is_ending() or not await self._sleep_until_woken():
@@ -77,7 +78,7 @@ class Serving:
             orders.give_way_now.clear()
             jobs.closed = False
             self._consumer.reopen()
-        self._me.state = "draining"
+        self._set_state("draining")
         await self._drain()
         self._has_engine = False
         await first(self._runner.close(), timeout=_CLOSE_SECONDS)
@@ -141,12 +142,12 @@ class Serving:
             async with turn_to_load(log.info), asyncio.timeout(_SLEEP_SECONDS):
                 if not await self._runner.sleep():
                     return False
-            self._me.state = "sleeping"
+            self._set_state("sleeping")
             self._note("slept")
             await first(self._orders.wake.wait(), *(event.wait() for event in self._endings))
             if self._is_ending():
                 return False
-            self._me.state = "loading"
+            self._set_state("loading")
             async with turn_to_load(log.info), asyncio.timeout(_SLEEP_SECONDS):
                 await self._runner.wake()
             self._note("woke")

@@ -137,8 +137,6 @@ class _Worker:
                 return CANNOT_LOAD
             return 0 if self._launch.download_only else await self._serve(runner)
         finally:
-            # Or the keeper would take a worker that gave its reason for one that died loading.
-            self._me.state = "draining"
             self._heartbeat.note("stopped", "Its model's settings have changed." if outdated.is_set() else None)
             await asyncio.to_thread(self._heartbeat.leave)
             await asyncio.to_thread(self._store.tickets.close)
