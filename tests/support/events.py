@@ -1,6 +1,7 @@
 """Ways to read a job's events, and what must hold for every stream of them."""
 
 import json
+import re
 
 from websockets.sync.client import connect
 
@@ -58,6 +59,11 @@ def rewinds(events):
     return count
 
 
+def with_urls_alike(result):
+    """Signed URLs are renewed on the hour, so two reads of one result may differ in them."""
+    return json.loads(re.sub(r"\?expires=\d+&signature=\w+", "?signed", json.dumps(result)))
+
+
 def check_stream(events):
     """Asserts the contract of a whole stream, and returns the finished job."""
     *before, last = events
@@ -66,7 +72,7 @@ def check_stream(events):
     assert not any(event.terminal for event in before)
     assert all("done" in event.data["progress"] for event in before if event.type == "progress")
     assert last.type == TERMINAL_EVENTS[last.data["status"]]
-    assert folded(before) == last.data["result"]
+    assert with_urls_alike(folded(before)) == with_urls_alike(last.data["result"])
     return last.job
 
 

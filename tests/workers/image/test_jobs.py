@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 from stoker import ApiError
 from stoker_schemas.default_models import default_models
 from tests.support.cluster import kill, scripted_model
+from tests.support.events import check_stream
 from tests.support.waiting import until
 from tests.workers.image.drawing import directly, made, patch, pixels, reference, saved, scene
 
@@ -32,13 +33,9 @@ def progress_of(client, job):
 
 def test_events_carry_steps_and_small_previews_and_fold_to_the_result(client):
     job = client.submit("image", QUICK | {"width": 384, "height": 256, "num_inference_steps": 12})
-    *before, done = client.stream(job)
-    result = None
-    for event in before:
-        result = event.fold(result)
-    assert result == done.data["result"]
-    assert done.job.result.preview is None
-    previews = [event.data for event in before if "preview" in event.data]
+    events = list(client.stream(job))
+    assert check_stream(events).result.preview is None
+    previews = [event.data for event in events[:-1] if "preview" in event.data]
     steps = [data["progress"]["done"] for data in previews]
     # Steps that come within 40 ms of each other share an event.
     assert len(steps) > 2
