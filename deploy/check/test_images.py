@@ -17,7 +17,7 @@ from stoker import Stoker
 from stoker_cli.stack.servers import free_port
 from stoker_workers.conda import installed
 from tests.support.cluster import ROOT, Servers, answers
-from tests.support.models import reference_model, text_model
+from tests.support.models import reference_model, reference_tokenizer, text_model
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -111,7 +111,7 @@ def test_a_job_runs_through_the_api_and_the_cpu_worker_on_a_read_only_root(image
         assert worker.process.wait(60) == 0
 
     assert job.status == "succeeded", job.error
-    model, tokenizer = reference_model()
+    model, tokenizer = reference_model(), reference_tokenizer()
     prompt = tokenizer(PROMPT, return_tensors="pt")
     expected = model.generate(**prompt, max_new_tokens=16, do_sample=False)[0, prompt.input_ids.shape[1] :]
     assert job.text == tokenizer.decode(expected)
