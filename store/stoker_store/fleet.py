@@ -99,10 +99,11 @@ DEAD_LOADER = """state = 'loading'
     AND NOT EXISTS (SELECT FROM models WHERE name = workers.model AND loaded_at > workers.started_at)"""
 
 _WORKER_COLUMNS = ", ".join(name for name in WorkerRow.__slots__ if name != "metrics")
+# By now(), which is read before the rows, a worker that has just left could seem alive.
 _OVERVIEW = text(f"""
     SELECT
         (SELECT coalesce(json_agg(alive ORDER BY started_at), '[]')
-            FROM (SELECT {_WORKER_COLUMNS} FROM workers WHERE alive_until > now()) AS alive) AS workers,
+            FROM (SELECT {_WORKER_COLUMNS} FROM workers WHERE alive_until > clock_timestamp()) AS alive) AS workers,
         (SELECT coalesce(json_agg(known), '[]')
             FROM (SELECT {", ".join(ModelRow.__slots__)} FROM models) AS known) AS models,
         {QUEUED_MODELS} AS queued_models,
