@@ -1,6 +1,7 @@
 """What the fault tests share."""
 
 import contextlib
+import signal
 import socket
 import threading
 import time
@@ -50,6 +51,25 @@ class Subscriber:
         self._done.result(seconds)
         assert rewinds(self.events) == taken_back
         return check_stream(self.events)
+
+
+@contextlib.contextmanager
+def slowed(process):
+    """It runs for a tenth of the time, so that a test can act in the middle of its work."""
+    over = threading.Event()
+
+    def throttle():
+        while not over.wait(0.01):
+            send([process], signal.SIGSTOP)
+            over.wait(0.09)
+            send([process], signal.SIGCONT)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(throttle)
+        try:
+            yield
+        finally:
+            over.set()
 
 
 @contextlib.contextmanager

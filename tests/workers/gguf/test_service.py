@@ -15,7 +15,7 @@ from stoker import ApiError
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers import weights
 from tests.support.cluster import Cluster, family, kill
-from tests.support.faults import Subscriber, reasons
+from tests.support.faults import Subscriber, reasons, slowed
 from tests.support.gguf_files import write_bert, write_llama, write_lora
 from tests.support.models import SMOLLM, reference_tokenizer
 from tests.support.waiting import until
@@ -59,6 +59,17 @@ def served(servers, tmp_path_factory):
 def client(served):
     yield served.cluster.client
     served.cluster.client.cancel_many(all=True)
+
+
+def chat_worker(cluster):
+    pids = {worker.pid for worker in cluster.client.workers() if worker.model == "chat"}
+    (worker,) = [worker for worker in cluster.workers if worker.process.pid in pids and worker.process.poll() is None]
+    return worker
+
+
+def server_of(worker):
+    (server,) = [process for process in family(worker) if process.name() == "llama-server"]
+    return server
 
 
 def output(client, given, tokens=16):
@@ -204,11 +215,19 @@ def test_an_adapter_acts_only_on_the_jobs_that_name_it(served, client):
     assert adapted != plain == expected
 
 
-def test_jobs_wait_for_room_in_the_cache_and_a_cancel_frees_it(client):
-    jobs = [client.submit("generation", STORY | {"max_new_tokens": 240, "ignore_eos": True}) for _ in range(3)]
-    until(lambda: [bool(client.get(job).text) for job in jobs] == [True, True, False])
-    assert client.cancel(jobs[0]).result.outputs[0].finish_reason == "cancelled"
-    until(lambda: client.get(jobs[2]).text)
+def test_jobs_wait_for_room_in_the_cache_and_a_cancel_frees_it(served, client):
+    with slowed(server_of(chat_worker(served.cluster))):
+        given = STORY | {"max_new_tokens": 240, "ignore_eos": True}
+        first, second = (client.submit("generation", given) for _ in range(2))
+        until(lambda: client.get(first).text and client.get(second).text)
+        third = client.submit("generation", given)
+        until(lambda: client.get(third).status == "running")
+        written = len(client.get(second).text)
+        until(lambda: len(client.get(second).text) > written + 40)
+        assert not client.get(third).text
+        assert client.cancel(first).result.outputs[0].finish_reason == "cancelled"
+        until(lambda: client.get(third).text)
+        assert client.get(second).status == "running"
 
 
 def test_embeddings_equal_transformers(client):
@@ -234,16 +253,15 @@ def test_jobs_go_on_from_their_last_token_when_a_process_is_killed(served, clien
     ]
     inputs = [given | {"max_new_tokens": 80} for given in inputs]
     undisturbed = [client.wait(job).text for job in [client.submit("generation", given) for given in inputs[:2]]]
-    jobs = [client.submit("generation", given) for given in inputs]
-    subscribers = [Subscriber(client, job) for job in jobs]
-    seen = [subscriber.await_more(8) for subscriber in subscribers]
-    worker = cluster.worker_of(jobs[0])
-    (server,) = [process for process in family(worker) if process.name() == "llama-server"]
-    if victim == "worker":
-        kill(worker)
-    else:
-        server.kill()
-        worker.process.wait(60)
+    worker = chat_worker(cluster)
+    with slowed(server := server_of(worker)):
+        subscribers = [Subscriber(client, client.submit("generation", given)) for given in inputs]
+        seen = [subscriber.await_more(8) for subscriber in subscribers]
+        if victim == "worker":
+            kill(worker)
+        else:
+            server.kill()
+            worker.process.wait(60)
     cluster.start_worker("chat")
     ended = [subscriber.finish() for subscriber in subscribers]
     assert [reasons(job)[1:] for job in ended] == [["succeeded"]] * 3
@@ -256,7 +274,7 @@ def test_settings_reach_the_server_and_a_damaged_file_is_explained(served, clien
     engine = {"mmap": False, "mlock": True, "kv_type": "q8_0", "gpu_layers": 0, "threads": 1, "context": 64}
     client.put_model("second", source=str(served.folder / "chat.gguf"), engine=engine, slots=2)
     worker = cluster.start_worker("second")
-    (command,) = [" ".join(process.cmdline()) for process in family(worker) if process.name() == "llama-server"]
+    command = " ".join(server_of(worker).cmdline())
     flags = ("--no-mmap", "--mlock", "--cache-type-v q8_0", "--gpu-layers 0", "--threads 1", "--parallel 2")
     assert [flag for flag in flags if flag not in command] == []
     assert client.model("second").limits.context_length == 64

@@ -9,6 +9,7 @@ from stoker_schemas.beam import BeamInput
 from stoker_schemas.generation import GenerationInput
 from tests.support.cluster import Cluster
 from tests.support.events import check_stream
+from tests.support.faults import Subscriber
 from tests.workers.text.support import STORY, finished, output_of, refusal
 from tests.workers.text.tiny import tiny_config, tiny_model
 
@@ -71,9 +72,14 @@ def client(tiny):
 def test_a_seeded_prompt_that_is_read_over_two_steps_draws_the_same(client):
     """Unmended, vLLM's CPU worker dies of that. The second job finds most of its prompt cached, so it takes one."""
     given = {"token_ids": list(range(1000, 1100 + STEP_TOKENS)), "temperature": 2.0, "seed": 3, "max_new_tokens": 3}
+    seeded = BYSTANDER | {"temperature": 2.0, "seed": 4, "max_new_tokens": 120}
+    # It draws in the steps that read the prompt.
+    beside = Subscriber(client, client.submit("generation", seeded))
+    beside.await_more(1)
     first, second = (finished(client, client.submit("generation", given)) for _ in range(2))
     assert (first.attempt, first.result.outputs) == (1, second.result.outputs)
     assert second.result.usage.cached_tokens >= STEP_TOKENS
+    assert beside.finish().result.outputs[0].token_ids == output_of(client, **seeded).token_ids
 
 
 @pytest.mark.timeout(300)
