@@ -18,7 +18,7 @@ INTERRUPTED = 130
 PATIENCE_SECONDS = 60
 _REASONS = {
     "busy": "every slot is taken",
-    "no_workers": "no worker is running",
+    "no_workers": "no worker is running yet",
     "loading": "the model is loading",
     "workers_failing": "the model fails to load",
     "model_removed": "the model has been removed from the config",

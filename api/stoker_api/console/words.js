@@ -9,7 +9,7 @@ export const EVERY_TENANT = "All tenants";
 
 const WAITS = {
   busy: "every slot is taken",
-  no_workers: "no worker is running",
+  no_workers: "no worker is running yet",
   loading: "the model is loading",
   workers_failing: "the model fails to load",
   model_removed: "the model has been removed from the config",

@@ -210,6 +210,12 @@ def test_paging_by_finish_sees_each_job_once_while_they_end(cluster, client, htt
         ({"priority": 11}, 422, "priority", "less than or equal to 10 (got 11)"),
         ({"prioirty": 1}, 422, "prioirty", "Did you mean 'priority'?"),
         ({"group": "a\0"}, 422, "group", r"got 'a\x00'"),
+        (
+            {"kind": "image", "input": {"prompt": "a"}},
+            404,
+            "kind",
+            "Add one to the config, or with `stoker models add`.",
+        ),
         ({"model": "scriptd"}, 404, "model", "Did you mean 'scripted'?"),
         ({"model": "ears"}, 422, "model", "task 'text'"),
         ({"input": {"prompt": "a", "temprature": 1}}, 422, "input.temprature", "Did you mean 'temperature'?"),
