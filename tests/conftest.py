@@ -136,3 +136,12 @@ def deploy(servers, tmp_path):
         yield make
     for made in clusters:
         print(made.logs())
+
+
+@pytest.fixture
+def failing_cluster(deploy, tmp_path):
+    """Its one model, `broken`, fails to load for lack of weights."""
+    (gate := tmp_path / "gate").write_text("No weights.")
+    cluster = deploy(models={"broken": scripted_model(engine={"fail_while_exists": str(gate)})}).start(workers=())
+    cluster.start_worker(wait=False)
+    return cluster

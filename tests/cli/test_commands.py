@@ -10,7 +10,7 @@ import pytest
 
 from stoker_cli.stack.servers import free_port
 from stoker_cli.terminal import plain
-from tests.support.cluster import STOKER, scripted_model
+from tests.support.cluster import STOKER
 from tests.support.scripted import expected_text, script
 
 pytestmark = pytest.mark.slow
@@ -145,11 +145,9 @@ def test_a_command_that_finds_no_service_says_how_to_start_or_name_one(stoker):
     assert said.endswith("refused. Start it with `stoker up`, or give its address in STOKER_URL.\n")
 
 
-def test_a_job_that_waits_for_a_failing_model_is_told_the_cause(deploy, tmp_path):
-    (gate := tmp_path / "gate").write_text("No weights.")
-    cluster = deploy(models={"broken": scripted_model(engine={"fail_while_exists": str(gate)})}).start(workers=())
-    cluster.start_worker(wait=False)
-    with subprocess.Popen([*STOKER, "generate", "{}", "--url", cluster.url], stderr=subprocess.PIPE, text=True) as run:
+def test_a_job_that_waits_for_a_failing_model_is_told_the_cause(failing_cluster):
+    words = [*STOKER, "generate", "{}", "--url", failing_cluster.url]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as run:
         cause = next((line for line in run.stderr if not line.startswith("Queued")), "")
         run.terminate()
     assert cause == "RuntimeError: No weights.\n"

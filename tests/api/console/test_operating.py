@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from stoker import result_of
 from tests.api.console.support import ENDLESS, figure, go, press, row_of
 from tests.support.browser import HTML, look
-from tests.support.cluster import scripted_model
 from tests.support.scripted import script
 
 pytestmark = pytest.mark.slow
@@ -91,11 +90,9 @@ def test_the_fleet_shows_failures_and_the_tokens_of_running_jobs_and_keeps_them(
     expect(row_of(page, "scripted")).to_contain_text("2 failed in the last 24 hours")
 
 
-def test_a_job_that_waits_for_a_failing_model_links_to_the_cause(deploy, console, tmp_path):
-    (gate := tmp_path / "gate").write_text("No weights.")
-    cluster = deploy(models={"broken": scripted_model(engine={"fail_while_exists": str(gate)})}).start(workers=())
-    cluster.start_worker(wait=False)
-    page = console(cluster, f"jobs/{cluster.client.submit('generation', script()).id}")
+def test_a_job_that_waits_for_a_failing_model_links_to_the_cause(failing_cluster, console):
+    job = failing_cluster.client.submit("generation", script())
+    page = console(failing_cluster, f"jobs/{job.id}")
     page.get_by_role("link", name="See the fleet.").click()
     expect(row_of(page, "broken")).to_contain_text("No weights.")
 
