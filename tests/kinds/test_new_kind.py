@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import sys
+from collections import Counter
 from typing import Annotated
 
 import httpx
@@ -78,7 +79,7 @@ def test_it_resumes_and_its_units_count_once(cluster, client, tmp_path):
     cluster.start_worker()
     job = client.wait(job)
     assert (job.attempt, job.result.primes) == (2, PRIMES)
-    assert [day.units for day in client.usage()] == [{"primes": before + 6}]
+    assert sum((Counter(day.units) for day in client.usage()), Counter()) == {"primes": before + 6}
 
 
 class Unfolded(Update):

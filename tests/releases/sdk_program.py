@@ -37,7 +37,7 @@ def use_jobs(client):
     assert (client.group("old").total, len(list(client.jobs(group="old")))) == (2, 2)
     assert client.token(job).token
     client.delete(job)
-    assert client.usage()[0].output_tokens == 9
+    assert sum(day.output_tokens for day in client.usage()) == 9
     assert client.cancel(client.submit("image", {"prompt": "a"})).status == "cancelled"
 
 

@@ -98,10 +98,13 @@ def test_usage_counts_each_token_once_and_outlives_the_jobs(client, tenant, tmp_
     assert reasons(counted.wait(jobs[0])) == ["preempted", "succeeded"]
     for job in jobs:
         counted.delete(counted.wait(job))
-    (day,) = counted.usage()
-    assert (day.model, day.jobs, day.prompt_tokens, day.output_tokens) == ("scripted", 2, 2, 400)
-    assert day.run_seconds >= 3.9
-    assert day in client.usage(all_tenants=True)
+    # A run that passes midnight has two.
+    days = counted.usage()
+    assert {day.model for day in days} == {"scripted"}
+    assert (sum(day.jobs for day in days), sum(day.prompt_tokens for day in days)) == (2, 2)
+    assert sum(day.output_tokens for day in days) == 400
+    assert sum(day.run_seconds for day in days) >= 3.9
+    assert [day for day in client.usage(all_tenants=True) if day.tenant == "counted"] == days
     with pytest.raises(ApiError, match="role admin"):
         counted.usage(all_tenants=True)
 
