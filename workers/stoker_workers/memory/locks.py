@@ -15,6 +15,7 @@ _held_places: list[IO[str]] = []
 
 
 def cache_folder() -> Path:
+    # Not STOKER_CACHE_DIR: two stacks that keep their programs apart still share the cards.
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stoker")
     folder.mkdir(parents=True, exist_ok=True)
     return folder
