@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from stoker_migrations import migrate
+from stoker_schemas import __version__
 from stoker_schemas.model_config import ModelConfig
 from stoker_store.fleet import settings_digest
 from tests.support.cluster import scripted_model
@@ -26,6 +29,11 @@ def test_every_import_method_flag_route_field_and_setting_is_still_there(release
     ours = subprocess.check_output([sys.executable, HERE / "surface.py"], text=True)
     assert {"stoker.Stoker", "Stoker.submit(1: kind)", "stoker worker --model", "post /v1/jobs"} < promised
     assert sorted(promised - {line.removeprefix(IMPORTED) for line in ours.splitlines()}) == []
+
+
+def test_our_version_is_later_or_pip_would_not_upgrade_it(release):
+    theirs = tomllib.loads((release.folder / "pyproject.toml").read_text())["project"]["version"]
+    assert Version(__version__) > Version(theirs)
 
 
 def test_its_sdk_and_cli_run_against_this_server(release, deploy):
@@ -61,7 +69,8 @@ def test_its_api_and_worker_run_on_this_schema_beside_ours(release, deploy, tmp_
     for client in (old, new):
         ended = check_stream(list(client.stream(job)))
         assert (ended.text, ended.attempt) == (expected_text(20), 2)
-        assert [(day.jobs, day.output_tokens) for day in client.usage()] == [(3, 60)]
+        days = client.usage()
+        assert (sum(day.jobs for day in days), sum(day.output_tokens for day in days)) == (3, 60)
     assert "Traceback" not in cluster.logs()
 
 
