@@ -53,6 +53,7 @@ class Code(StrEnum):
     DEPENDENCY_FAILED = "dependency_failed", 409, "A job or a step that this one waited for did not succeed."
     NOTHING_TO_RETRY = "nothing_to_retry", 409, "All of the workflow or the batch has succeeded."
     STOPPED = "job_stopped", 409, "The job behind another API's call, or a batch's line, was cancelled or expired."
+    MODEL_EXISTS = "model_exists", 412, "A model has this name, and the request has `If-None-Match: *`."
     UPLOAD_TOO_LARGE = "upload_too_large", 413, "The file is larger than `limits.max_upload_bytes`."
     BODY_TOO_LARGE = "body_too_large", 413, "The body is over `limits.max_body_bytes`, or has too many values."
     QUEUE_FULL = "queue_full", 429, "The model or the tenant has its `max_queued` jobs waiting."

@@ -68,7 +68,7 @@ class Pool(Answer):
     """`ready`, `busy` (no free slot), `loading`, `failing`, `stopped` (no workers), `paused`,
     `waiting_for_memory` or `removed` (it has jobs, but is in no replica's config)."""
     detail: str | None = None
-    """What memory it waits for."""
+    """What memory it waits for. Only an admin is told how much, and which models hold it."""
     error: str | None = None
     """Why the model last failed to load, or when the jobs of a removed one will fail. Only an admin is told the
     cause of a failure, and others only while the state is `failing`."""

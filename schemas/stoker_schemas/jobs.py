@@ -114,6 +114,8 @@ class Job(Answer, Generic[ResultT]):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     deadline_at: datetime | None = None
+    retention_seconds: float | None = None
+    """Null if it is kept for as long as the server's setting says."""
     retained_until: datetime | None = None
     urls: dict[str, str] = Field(default_factory=dict)
     """Paths of `self`, `events`, `ws` and `cancel`."""

@@ -1011,6 +1011,8 @@ export interface JobFields {
   started_at?: string | null;
   finished_at?: string | null;
   deadline_at?: string | null;
+  /** Null if it is kept for as long as the server's setting says. */
+  retention_seconds?: number | null;
   retained_until?: string | null;
   /** Paths of `self`, `events`, `ws` and `cancel`. */
   urls: Record<string, string>;

@@ -17,6 +17,8 @@ _MOST_BYTES = 2**24
 _CANDIDATES = 500
 # An id has the API's time, and `created_at` the database's.
 _CLOCK_SKEW_SECONDS = 60
+# Or else "user" and "text" would find every conversation.
+_STRUCTURE_OF_MESSAGES = ("role", "type")
 
 
 class Found(NamedTuple):
@@ -96,10 +98,14 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text.casefold())
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def _texts_in(value: Any, in_messages: bool = False) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            if not (in_messages and name in _STRUCTURE_OF_MESSAGES):
+                yield from _texts_in(inner, in_messages or name == "messages")
+    elif isinstance(value, list):
+        for inner in value:
             if not isinstance(inner, int | float):
-                yield from _texts_in(inner)
+                yield from _texts_in(inner, in_messages)

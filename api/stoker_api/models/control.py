@@ -28,8 +28,10 @@ class Control:
         self._fleet = fleet
         self._fleet_view = fleet_view
 
-    async def put_model(self, name: str, table: Json) -> None:
+    async def put_model(self, name: str, table: Json, only_if_new: bool) -> None:
         def put(config: LiveConfig, changes: Changes) -> None:
+            if only_if_new and name in config.models:
+                raise Failure(Code.MODEL_EXISTS, f"There is already a model named {name}.")
             _set_model(config, changes, name, merged(_unset_all(config.file_models.get(name)), table))
 
         await self._change(put, model=name)

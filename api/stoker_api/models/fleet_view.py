@@ -154,10 +154,14 @@ class FleetView:
         if not for_admin and state != "removed":
             # The cause may name the server's paths and hosts.
             error = "The model fails to load. An admin can see why." if state == "failing" else None
+        detail = self._waits_for_memory.get(model)
+        if detail and not for_admin:
+            # It names the models that hold the memory, which may be closed to this tenant.
+            detail = "Other models hold the memory that it needs."
         return Pool(
             model=model,
             state=state,
-            detail=self._waits_for_memory.get(model),
+            detail=detail,
             error=error,
             failing_since=self.models[model].failing_since if state == "failing" else None,
             queued=queued,

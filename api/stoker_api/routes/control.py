@@ -1,8 +1,8 @@
 """Changes of models and tenants at run time. Each reaches every replica and worker within two seconds."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from fastapi import Body
+from fastapi import Body, Header
 
 from stoker_api.auth.dependencies import Admin
 from stoker_api.http.bodies import JsonRoute
@@ -16,39 +16,48 @@ from stoker_schemas.config import Settings
 from stoker_schemas.errors import Code, Failure
 from stoker_schemas.fleet import Model, RemovedModel
 
+# A name is matched as a path, so that one with a slash, such as a model's source, is told what is wrong with it.
 router = Router(prefix="/v1", tags=["control"], route_class=JsonRoute, responses=documented(404, 413))
 
 _MODEL = {"source": "HuggingFaceTB/SmolLM2-360M-Instruct", "min_workers": 0, "engine": {"max_model_len": 4096}}
 ModelTable = Annotated[dict[str, Any], Body(examples=[_MODEL])]
 ModelPatch = Annotated[dict[str, Any], Body(examples=[{"max_workers": 2, "adapters": {"old": None}}])]
+OnlyIfNew = Annotated[Literal["*"] | None, Header(description="Refuse to replace a model that has this name.")]
 TenantPatch = Annotated[dict[str, Any], Body(examples=[{"max_running": 8, "max_queued": None}])]
 
 
-@router.put("/models/{name}")
-async def put_model(caller: Admin, control: ControlDep, catalogs: CatalogsDep, name: str, table: ModelTable) -> Model:
+@router.put("/models/{name:path}", responses=documented(412))
+async def put_model(
+    caller: Admin,
+    control: ControlDep,
+    catalogs: CatalogsDep,
+    name: str,
+    table: ModelTable,
+    if_none_match: OnlyIfNew = None,
+) -> Model:
     """Add a model, or replace its settings. The body is its table of the config file, as JSON.
 
     An alias that another model has moves to this one. Settings that load code stay as the file has them.
     """
-    await control.put_model(name, table)
+    await control.put_model(name, table, only_if_new=bool(if_none_match))
     return _model(catalogs, name)
 
 
-@router.patch("/models/{name}")
+@router.patch("/models/{name:path}")
 async def patch_model(caller: Admin, control: ControlDep, catalogs: CatalogsDep, name: str, patch: ModelPatch) -> Model:
     """Change some of a model's settings. Null unsets one. `engine` and `adapters` change key by key."""
     await control.patch_model(name, patch)
     return _model(catalogs, name)
 
 
-@router.delete("/models/{name}")
+@router.delete("/models/{name:path}")
 async def remove_model(caller: Admin, control: ControlDep, name: str) -> RemovedModel:
     """It takes no new jobs. Its workers finish those that it has."""
     await control.remove_model(name)
     return RemovedModel(id=name)
 
 
-@router.post("/models/{name}/reset")
+@router.post("/models/{name:path}/reset")
 async def reset_model(caller: Admin, control: ControlDep, catalogs: CatalogsDep, name: str) -> Model:
     """Undo every change of a model that is in the config file, its removal too."""
     await control.reset_model(name)
@@ -64,7 +73,7 @@ async def list_tenants(caller: Admin, keys: KeysDep, fleet_view: FleetViewDep, s
     return TenantList(data=[_tenant(name, settings, fleet_view) for name in names])
 
 
-@router.put("/tenants/{name}")
+@router.put("/tenants/{name:path}")
 async def put_tenant(
     caller: Admin, control: ControlDep, fleet_view: FleetViewDep, settings: SettingsDep, name: str, table: TenantPatch
 ) -> Tenant:
@@ -73,7 +82,7 @@ async def put_tenant(
     return _tenant(name, settings, fleet_view)
 
 
-@router.patch("/tenants/{name}")
+@router.patch("/tenants/{name:path}")
 async def patch_tenant(
     caller: Admin, control: ControlDep, fleet_view: FleetViewDep, settings: SettingsDep, name: str, patch: TenantPatch
 ) -> Tenant:

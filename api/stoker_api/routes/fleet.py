@@ -57,7 +57,7 @@ async def list_workers(caller: Admin, fleet_view: FleetViewDep) -> WorkerList:
     return WorkerList(data=[_described(worker) for worker in fleet_view.workers])
 
 
-@router.post("/v1/pools/{name}/pause", responses=documented(404))
+@router.post("/v1/pools/{name:path}/pause", responses=documented(404))
 async def pause_pool(
     caller: Admin, catalogs: CatalogsDep, fleet: FleetDep, fleet_view: FleetViewDep, name: str
 ) -> Pool:
@@ -65,7 +65,7 @@ async def pause_pool(
     return await _set_paused(name, True, catalogs, fleet, fleet_view)
 
 
-@router.post("/v1/pools/{name}/resume", responses=documented(404))
+@router.post("/v1/pools/{name:path}/resume", responses=documented(404))
 async def resume_pool(
     caller: Admin, catalogs: CatalogsDep, fleet: FleetDep, fleet_view: FleetViewDep, tickets: TicketsDep, name: str
 ) -> Pool:

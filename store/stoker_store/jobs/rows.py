@@ -191,6 +191,7 @@ class JobRow:
             "started_at": iso(self.started_at),
             "finished_at": iso(self.finished_at),
             "deadline_at": iso(self.deadline_at),
+            "retention_seconds": self.retention_seconds,
             "retained_until": iso(self.retained_until),
             "urls": {"self": path, "events": f"{path}/events", "ws": f"{path}/ws", "cancel": f"{path}/cancel"},
         }

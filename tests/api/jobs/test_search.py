@@ -25,6 +25,9 @@ def test_text_is_found_in_any_case_and_taken_literally(tenant):
     jobs = [client.submit("generation", {"prompt": prompt}, group=f"Run {n}") for n, prompt in enumerate(PROMPTS)]
     jobs.append(client.submit("generation", {"messages": [{"role": "user", "content": "At the STRASSE"}]}))
     expected = {"strasse": [5, 0], "café ω": [1], "%": [2], "_": [2], '"b"\\': [3], "prompt": [4], "N 2": [2], ".*": []}
+    parts = [{"type": "text", "text": "Ahoy"}]
+    jobs.append(client.submit("generation", {"messages": [{"role": "user", "content": parts}]}))
+    expected |= {"ahoy": [6], "user": [], "text": []}
     for text, places in expected.items():
         assert [job.id for job in client.jobs(q=text)] == [jobs[place].id for place in places], text
 

@@ -75,6 +75,13 @@ def test_put_replaces_a_files_table_but_for_what_loads_code_and_reset_brings_it_
     assert (spare.config, spare.changed) == ({"source": "a/b", "slots": 4}, [])
 
 
+def test_a_put_that_only_adds_leaves_a_model_as_it_is(client, http):
+    def put(name):
+        return http.put(f"/v1/models/{name}", json={"source": "a/c"}, headers={"If-None-Match": "*"}).status_code
+
+    assert (put("spare"), put("new"), client.model("spare").source) == (412, 200, "a/b")
+
+
 def test_a_new_model_wants_a_worker_so_that_it_is_tried(client):
     client.put_model("new", source="a/c", min_workers=0)
     assert {pool.model: pool.desired_workers for pool in client.pools()}["new"] == 1
@@ -102,6 +109,10 @@ def test_racing_changes_through_two_replicas_are_all_kept(client, other):
         ("PUT", "models/new", {"source": "a/c", "aliases": ["chat"]}, 422, "Remove that model first"),
         ("PUT", "models/main", {"source": "a/c"}, 422, "is an alias of 'chat'"),
         ("PUT", "models/a b", {"source": "a/c"}, 422, "letters, digits"),
+        ("PUT", "models/Qwen%2FQwen3-4B", {"source": "a/c"}, 422, "letters, digits"),
+        ("DELETE", "models/a%2Fb", None, 404, "There is no model 'a/b'"),
+        ("POST", "pools/a%2Fc/pause", None, 404, "no pool"),
+        ("PUT", "tenants/a%2Fb", {}, 422, "letters, digits"),
         ("PATCH", "models/sparr", {"slots": 1}, 404, "Did you mean 'spare'?"),
         ("DELETE", "models/main", None, 404, "That is an alias of 'chat'"),
         ("POST", "models/new/reset", None, 404, "config file has no model"),
@@ -124,6 +135,13 @@ def test_a_models_task_stays_while_it_has_jobs(client):
         client.update_model("spare", task="embed")
     client.cancel(job)
     assert client.update_model("spare", task="embed").task == "embed"
+
+
+@pytest.mark.slow
+def test_the_history_takes_an_alias_for_its_model(client):
+    client.run("generation", script(), model="main")
+    assert [total.model for total in until(lambda: client.history(model="main").totals)] == ["chat"]
+    assert {event.model for event in client.worker_events(model="main")} == {"chat"}
 
 
 def test_only_an_admin_changes_anything_or_sees_settings(cluster):

@@ -63,6 +63,14 @@ async def test_a_tenant_is_told_that_a_pool_fails_and_since_when_but_not_why_nor
         await eventually(is_failing)
 
 
+async def test_only_an_admin_is_told_which_models_hold_the_memory(store, settings):
+    keys = [await store.keys.create("lab", role) for role in (Role.ADMIN, Role.TENANT)]
+    await store.fleet.note_waits_for_memory({"scripted": "In use by: secret."}, seconds=600)
+    async with replica(settings, models={"scripted": scripted_model()}) as http:
+        pools = [(await http.get("/v1/pools", headers=bearer(key))).json()["data"][0] for key in keys]
+    assert [pool["detail"] for pool in pools] == ["In use by: secret.", "Other models hold the memory that it needs."]
+
+
 @pytest.mark.slow
 def test_each_workers_start_failure_and_end_is_recorded(deploy, tmp_path):
     (gate := tmp_path / "gate").write_text("No weights.")
