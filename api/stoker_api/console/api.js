@@ -28,20 +28,29 @@ async function noteRefusal(request) {
 }
 
 export const send = (method, path, body, headers) => noteRefusal(stoker.request(method, path, { body, headers }));
-export const post = async (path, body) => (await send("POST", path, body)).json();
+export const post = async (path, body, headers) => (await send("POST", path, body, headers)).json();
 export const submit = (kind, input, options) => noteRefusal(stoker.submit(kind, input, options));
 export const upload = async (file, options) => (await noteRefusal(stoker.upload(file, options))).id;
 
 /** For an idempotency key. A page on plain HTTP has no `crypto.randomUUID`. */
 export const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-export async function get(path) {
+/** Gives a function that retries a batch or a workflow, only once even if an answer is lost, and opens the new one. */
+export function retrying(section, id) {
+  const headers = { "Idempotency-Key": randomKey() };
+  return async () => {
+    const made = await post(`${section}/${encodeURIComponent(id)}/retry`, undefined, headers);
+    location.assign(`#/${section}/${made.id}`);
+  };
+}
+
+export async function get(path, parse = JSON.parse) {
   const waiting = new AbortController();
   const giveUp = () => waiting.abort(new StokerError(0, { code: "unreachable", message: "Stoker does not answer." }));
   // Only the start of the answer is timed, since a large one may take long to arrive.
   const timer = setTimeout(giveUp, TIMEOUT_SECONDS * 1000);
   const answer = stoker.request("GET", path, { signal: waiting.signal }).finally(() => clearTimeout(timer));
-  return (await noteRefusal(answer)).json();
+  return parse(await (await noteRefusal(answer)).text());
 }
 
 /** A signed URL on this page's origin, which is the only one that its policy allows. */

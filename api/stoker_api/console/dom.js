@@ -35,9 +35,9 @@ export function redraw(element, state, draw) {
 /** Brings a table's body in line with `items`. `cells` gives a [state, draw] pair for each column. */
 export function syncRows(body, items, cells) {
   const table = body.parentElement;
-  // Other filters ask for other rows, wherever the pointer is. One answer for the old ones may still be on its way.
-  if (table.address !== location.hash) Object.assign(table, { address: location.hash, freeSyncs: 2 });
-  const isFree = table.freeSyncs-- > 0;
+  // Other filters ask for other rows, wherever the pointer is.
+  const isFree = table.address !== location.hash;
+  table.address = location.hash;
   table.catchUp = () => drawRows(body, items, cells, isInUse(table));
   drawRows(body, items, cells, !isFree && isInUse(table));
 }
@@ -77,7 +77,7 @@ export function table(className, ...headings) {
     ),
   );
   const caption = h("caption", { hidden: true }, "The list has changed. It updates when you leave it.");
-  const element = h(`table.rows.${className}`, { address: location.hash, freeSyncs: 0 }, caption, head, h("tbody"));
+  const element = h(`table.rows.${className}`, { address: location.hash }, caption, head, h("tbody"));
   // Not `:hover`, which sticks after a tap.
   element.onpointerenter = () => (element.isPointedAt = true);
   element.onpointerleave = ({ pointerType }) => {

@@ -1,7 +1,6 @@
 // Numbers, times and states as people read them.
 
 import { ended } from "../v1/client/stoker.js";
-import { fileName } from "./files.js";
 
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "expired"];
 // No tenant can have this name.
@@ -23,6 +22,8 @@ const WAITS = {
 
 export { ended };
 export const status = (job) => (job.cancel_requested && !ended(job) ? "cancelling" : job.status);
+/** A webhook is sent after the end, so until then there is still something to watch. */
+export const awaitsWebhook = ({ webhook }) => webhook?.status === "pending";
 export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
 export const rate = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });
 export const between = (from, to) => Math.max(0, ((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000);
@@ -58,29 +59,4 @@ export function waiting({ position, reason, eta_seconds: eta }) {
 export function progress({ done, total, unit }, over) {
   if (unit === "seconds") return over && done === total ? clock(done) : `${clock(done)} of ${clock(total ?? done)}`;
   return `${count(done)}${total && !over ? ` of ${count(total)}` : ""} ${unit}`;
-}
-
-export function textOf({ content = "" }) {
-  return typeof content === "string" ? content : content.map((part) => part.text ?? "[image]").join("\n");
-}
-
-const asked = ({ prompt, messages }) => prompt ?? (messages ? textOf(messages.at(-1)) : "Token ids");
-const options = (input) =>
-  Object.entries(input)
-    .map(([name, value]) => `${name}=${typeof value === "string" ? value : JSON.stringify(value)}`)
-    .join(" ");
-const GISTS = {
-  generation: asked,
-  beam: asked,
-  image: asked,
-  inspect: asked,
-  speech: ({ text }) => text,
-  rerank: ({ query }) => query,
-  embed: ({ texts }) => texts.join(" · "),
-};
-
-/** What a job was asked, in a line. A recording's is a text node, since its name comes later. */
-export function gist({ kind, input }) {
-  if (kind === "whisper") return fileName(input.file_id, "A recording");
-  return ((Object.hasOwn(GISTS, kind) ? GISTS[kind] : options)(input) || kind).slice(0, 200);
 }

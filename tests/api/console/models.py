@@ -15,6 +15,7 @@ class Input(BaseModel):
     copies: int = Field(1, ge=1)
     colour: Literal["red", "blue"] = "red"
     stapled: bool = True
+    glossy: bool | None = None
     notes: dict[str, str] = {}
     wait_for: str | None = None
 

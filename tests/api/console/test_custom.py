@@ -47,5 +47,10 @@ def test_a_form_from_the_schema_live_logs_and_a_result_with_its_file(console, de
     page.get_by_role("link", name="Edit and run").click()
     expect(page.get_by_text("Keeping a.txt, b.txt")).to_be_visible()
     expect(page.get_by_label("Any other input")).to_have_value("")
+    # An empty box sets nothing, so false is given as JSON, and must come back as that.
+    page.get_by_text("More options").click()
+    page.get_by_label("Any other input").fill('{"glossy": false}')
     submit(page)
-    assert json.loads(page.locator("details pre").text_content()) == json.loads(given)
+    page.get_by_role("link", name="Edit and run").click()
+    submit(page)
+    assert json.loads(page.locator("details pre").text_content()) == json.loads(given) | {"glossy": False}

@@ -1,6 +1,7 @@
 """The form loses nothing that was typed, makes a job once, and can start from an earlier job."""
 
 import json
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -79,13 +80,35 @@ def test_a_conversation_is_sent_and_any_job_comes_back_as_it_was(page, user):
     assert user.get(submit(page)).input == job.input
 
     settings = {"model": "unserved", "priority": -2, "group": "night"}
+    kept = {"metadata": {"order": 7}, "retention_seconds": 600}
     for kind, given, options, as_json in [
         ("generation", {"token_ids": [1], "logprobs": 5, "n": 1}, settings, {"token_ids", "logprobs"}),
+        ("beam", {"prompt": "a", "num_return_sequences": 2}, kept | {"model": "unserved"}, {"num_return_sequences"}),
+        ("generation", {"prompt": "a", "seed": 2**64 - 1}, settings, {"seed"}),
         ("embed", {"texts": ["Two\nlines", "One"]}, {}, {"texts"}),
     ]:
         job = user.submit(kind, given, **options)
         go(page, f"jobs/{job.id}")
         page.get_by_role("link", name="Edit and run").click()
         assert json.loads(page.get_by_label("Any other input").input_value()).keys() == as_json
-        again, fields = user.get(submit(page)), {"input", *settings}
+        again, fields = user.get(submit(page)), {"input", *settings, *kept}
         assert again.model_dump(include=fields) == job.model_dump(include=fields)
+
+
+def test_an_edit_is_never_overridden_and_may_drop_the_jobs_settings(page, user):
+    job = user.submit("embed", {"texts": ["Two\nlines"]}, metadata={"order": 7}, deadline_seconds=600)
+    go(page, f"new/embed?from={job.id}")
+    page.get_by_label("Texts").fill("Edited")
+    press(page, "Submit")
+    expect(page.get_by_role("alert")).to_have_text(
+        "More options, texts: The form sets this too. Remove one of the two."
+    )
+    look(page, "set-twice")
+    page.get_by_label("Any other input").fill("")
+    edited = user.get(submit(page))
+    assert (edited.input, edited.deadline_at - edited.created_at) == ({"texts": ["Edited"]}, timedelta(seconds=600))
+
+    page.get_by_role("link", name="Edit and run").click()
+    page.get_by_label("Keep the job's metadata and deadline").uncheck()
+    plain = user.get(submit(page))
+    assert (plain.metadata, plain.deadline_at) == ({}, None)

@@ -39,8 +39,16 @@ def test_a_workflow_is_a_live_graph_and_can_be_cancelled_and_retried(user, page)
     expect(page.locator(".graph path")).to_have_count(4)
     look(page, "workflow")
     page.get_by_role("button", name="Cancel").click()
-    page.get_by_role("button", name="Retry what is left").click()
+    page.route("**/retry", lambda route: (route.fetch(), route.abort()), times=1)
+    press(page, "Retry what is left")
+    expect(page.get_by_text("cannot be reached")).to_be_visible()
+    press(page, "Retry what is left")
     expect(page.get_by_role("link", name=flow.id)).to_be_visible()
+    assert len(list(user.workflows())) == 2
+    shared = [f"#/jobs/{job}" for job in user.workflow(flow).steps["each"].jobs]
+    page.get_by_text("The 3 jobs of each").click()
+    assert [link.get_attribute("href") for link in page.locator(".items a").all()] == shared
+    look(page, "workflow-retried")
     user.cancel_workflow(page.url.rpartition("/")[2])
     expect(page.locator('[data-step="slow"] .badge')).to_have_text("cancelled")
 
@@ -97,8 +105,20 @@ def test_a_job_that_waits_for_a_failing_model_links_to_the_cause(failing_cluster
     expect(row_of(page, "broken")).to_contain_text("No weights.")
 
 
+def test_a_webhook_is_watched_after_its_job_has_ended(user, page):
+    job, statuses = user.run("generation", script()), ["pending", "delivered"]
+
+    def answer(route):
+        route.fulfill(json=route.fetch().json() | {"webhook": {"status": statuses.pop(0)}})
+
+    page.route(f"**/v1/jobs/{job.id}", answer, times=2)
+    go(page, f"jobs/{job.id}")
+    expect(page.locator(".facts")).to_contain_text("delivered")
+
+
 def test_an_admin_sees_memory_by_model_and_the_workers_events(admin_page):
     go(admin_page, "fleet")
+    expect(row_of(admin_page, "unserved").get_by_role("link").first).to_have_attribute("href", re.compile("tenant=All"))
     expect(admin_page.locator(".memory li")).to_have_text(["scripted: 1.5 GiB"])
     expect(admin_page.locator(".events .badge").last).to_have_text("started")
     look(admin_page, "fleet")

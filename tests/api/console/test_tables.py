@@ -35,8 +35,12 @@ def test_rows_stay_put_under_the_pointer_or_the_focus(page, user):
     rows.first.hover()
     page.get_by_label("Status").select_option("cancelled")
     expect(rows).to_have_count(1)
+    # Only the first answer for a new filter moves them.
+    user.cancel(newer)
+    expect(note).to_be_visible()
+    assert rows.count() == 1
 
-    rows.get_by_role("link").click()
+    row_of(page, aimed_at.id).get_by_role("link").click()
     press(page, "Delete")
     expect(page).to_have_url(re.compile(r"#/jobs\?status=cancelled$"))
 

@@ -1,6 +1,6 @@
 // Adds a model to the running service. Its pool's row then shows how the load goes.
 
-import { get, send } from "../api.js";
+import { send } from "../api.js";
 import { field, fill, h, options, problems } from "../dom.js";
 import { kinds } from "../kinds.js";
 
@@ -10,12 +10,8 @@ export function addModelForm(onAdded) {
   const task = h("select", {}, options(["text"]));
 
   async function add() {
-    // The route would replace the settings of a model that has this name.
-    const { data: models } = await get("models");
-    if (models.some(({ id, aliases }) => [id, ...aliases].includes(name.value))) {
-      throw new Error(`There is already a model named ${name.value}.`);
-    }
-    await send("PUT", `models/${encodeURIComponent(name.value)}`, { source: source.value.trim(), task: task.value });
+    const table = { source: source.value.trim(), task: task.value };
+    await send("PUT", `models/${encodeURIComponent(name.value)}`, table, { "If-None-Match": "*" });
     form.reset();
     onAdded();
   }

@@ -9,16 +9,17 @@ export function poolsTable(change, range, problem) {
 
   function cells(pool, failed, admin) {
     const { model, state, failing_since: since } = pool;
-    const jobs = (more) => `#/jobs?${new URLSearchParams({ model, ...more })}`;
+    const tenants = admin && { tenant: words.EVERY_TENANT };
+    const jobs = (more) => `#/jobs?${new URLSearchParams({ model, ...tenants, ...more })}`;
     const notes = [since && `Since ${words.moment(since)}.`, pool.detail ?? errorOf(pool)].filter(Boolean).join(" ");
     const failures = () => {
-      const href = jobs({ status: "failed", ...(admin && { tenant: words.EVERY_TENANT }) });
+      const href = jobs({ status: "failed" });
       return h("small", {}, h("a.failures", { href }, `${words.count(failed)} failed in ${range.words}`));
     };
     const label = state === "paused" ? "Resume" : "Pause";
     const toggle = () => change(`pools/${encodeURIComponent(model)}/${label.toLowerCase()}`);
     return [
-      [model, () => h("a", { href: jobs() }, model)],
+      [[model, admin], () => h("a", { href: jobs() }, model)],
       [[state, notes, failed], () => [badge(state), notes && h("small", {}, notes), failed > 0 && failures()]],
       ...[pool.queued, pool.running, pool.workers, pool.desired_workers].map((number) => [words.count(number)]),
       [[admin, label], () => admin && action(label, toggle, problem, { className: ".quiet", name: `${label} ${model}` })],

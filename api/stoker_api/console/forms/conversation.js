@@ -4,8 +4,10 @@ import { h, options } from "../dom.js";
 
 const ROLES = ["system", "user", "assistant"];
 
-const isPlain = ({ role, content, ...more }) =>
-  ROLES.includes(role) && typeof content === "string" && /^[^\r]+$/.test(content) && !Object.keys(more).length;
+function isPlain(message) {
+  const { role, content, ...more } = message ?? {};
+  return ROLES.includes(role) && typeof content === "string" && /^[^\r]+$/.test(content) && !Object.keys(more).length;
+}
 
 export function conversation() {
   const turns = h("div.turns");
@@ -44,7 +46,7 @@ export function conversation() {
   /** A conversation with images, tools or an unfinished turn is left as it is. */
   function toValues(input) {
     const { messages: given, ...rest } = input;
-    if (!given?.every?.(isPlain) || given.at(-1).role !== "user" || input.continue_final_message) return input;
+    if (!given?.every?.(isPlain) || given.at(-1)?.role !== "user" || input.continue_final_message) return input;
     given.slice(0, -1).forEach(append);
     return { ...rest, prompt: given.at(-1).content, apply_chat_template: true };
   }

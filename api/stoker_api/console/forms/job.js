@@ -3,6 +3,8 @@
 import { randomKey, submit } from "../api.js";
 import { field, fill, h, options, problems } from "../dom.js";
 import { inFormsWords } from "./errors.js";
+import { keptSettings } from "./kept.js";
+import { parseJson } from "./numbers.js";
 import { schemaForm } from "./schema.js";
 import { area, line, number, row, tailoredForm } from "./tailored.js";
 import { setValues, valuesOf } from "./values.js";
@@ -17,10 +19,12 @@ export function jobForm(kind, models, earlier) {
   const extra = h("details", {}, h("summary", {}, "More options"), field("Any other input options, as JSON", more));
 
   const tailored = tailoredForm(kind.name);
-  let own;
+  // `untouched` is what the fields held before the user changed any.
+  let own, untouched;
   model.onchange = () => {
     if (own && tailored) return;
     own = tailored ?? schemaForm(models[model.selectedIndex].input_schema ?? kind.input_schema);
+    untouched = own.read({});
     fill(fields, own.element);
     if (own.isEmpty) extra.open = true;
   };
@@ -29,10 +33,12 @@ export function jobForm(kind, models, earlier) {
   if (earlier && !lacksModel) model.value = earlier.model;
   model.onchange();
   if (earlier) copy(earlier);
+  const kept = earlier && keptSettings(earlier);
 
   function copy({ input, priority, group }) {
     setValues(general, { model: model.value, priority: priority || null, group });
     const rest = own.write(input);
+    untouched = own.read({});
     if (!Object.keys(rest).length) return;
     [more.value, extra.open] = [JSON.stringify(rest, null, 2), true];
     // What a field could not hold, such as token ids for a prompt, is in the JSON.
@@ -47,11 +53,22 @@ export function jobForm(kind, models, earlier) {
     return last.key;
   }
 
+  /** The JSON overrides what a field held anyway, but never what the user has put there. */
+  async function readInput(extras) {
+    const [typed, before] = [await own.read(extras), await untouched];
+    const isLost = (name) =>
+      typed[name] !== undefined && differ(typed[name], before[name]) && differ(typed[name], extras[name]);
+    const lost = Object.keys(extras).find(isLost);
+    if (!lost) return { ...typed, ...extras };
+    const error = { param: `input.${lost}`, message: "The form sets this too. Remove one of the two." };
+    throw inFormsWords(error, { fields, settings, more, extras });
+  }
+
   async function send() {
     for (const control of element.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
     const extras = parsed(more.value);
-    const input = { ...(await own.read(extras)), ...extras };
-    const chosen = await valuesOf(general);
+    const input = await readInput(extras);
+    const chosen = { ...kept?.read(), ...(await valuesOf(general)) };
     return submit(kind.name, input, { ...chosen, idempotencyKey: keyFor(input, chosen) }).catch((error) => {
       if (error.status === 0) throw new Error(`${error.message} Submit again: the job is made only once.`);
       throw inFormsWords(error, { fields, settings, more, extras });
@@ -62,7 +79,7 @@ export function jobForm(kind, models, earlier) {
   const parts = tailored ? [fields, settings] : [settings, fields];
   const reset = h("button.quiet", { type: "reset" }, "Start over");
   const buttons = h("div.send", {}, button, h("small.keys", {}, "Ctrl+Enter"), reset);
-  const element = h("form.card.fields.submit", {}, warning, parts, extra, problem, buttons);
+  const element = h("form.card.fields.submit", {}, warning, parts, kept?.element, extra, problem, buttons);
   element.onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
   };
@@ -78,9 +95,11 @@ export function jobForm(kind, models, earlier) {
   return element;
 }
 
+const differ = (one, other) => JSON.stringify(one) !== JSON.stringify(other);
+
 function parsed(text) {
   try {
-    const value = JSON.parse(text.trim() || "{}");
+    const value = parseJson(text.trim() || "{}");
     if (value?.constructor === Object) return value;
   } catch (error) {
     throw new Error(`More options are not JSON: ${error.message}`);

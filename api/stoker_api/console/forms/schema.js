@@ -2,6 +2,7 @@
 
 import { check, field, h } from "../dom.js";
 import { fileField } from "./file.js";
+import { parseJson, parseNumber } from "./numbers.js";
 import { put } from "./values.js";
 
 /** The schema's fields, with `read`, and `write`, which returns the options that no field can hold. */
@@ -61,14 +62,18 @@ function control(label, schema, required, root) {
   if (type === "boolean") {
     const box = check(label, { checked: usual === true });
     const read = () => (required || box.control.checked !== Boolean(usual) ? box.control.checked : undefined);
-    const write = (value) => (box.control.checked = value === true) === value;
+    function write(value) {
+      box.control.checked = value === true;
+      // With no default, an empty box sets nothing, which is not the same as false.
+      return (read() ?? usual) === value;
+    }
     return { element: h("div", {}, box, description && h("small", {}, description)), read, write };
   }
   if (type === "integer" || type === "number") {
     const bounds = { min: schema.minimum, max: schema.maximum, step: type === "integer" ? 1 : "any" };
     const input = h("input", { type: "number", required, placeholder, ...bounds });
     const write = (value) => typeof value === "number" && put(input, value);
-    return labelled(input, () => (input.value ? Number(input.value) : undefined), write);
+    return labelled(input, () => (input.value ? parseNumber(input.value) : undefined), write);
   }
   const area = h("textarea", { rows: 2, required, placeholder });
   const writeText = (value) => typeof value === "string" && put(area, value);
@@ -79,7 +84,7 @@ function control(label, schema, required, root) {
 
 function parsed(label, text) {
   try {
-    return text.trim() ? JSON.parse(text) : undefined;
+    return text.trim() ? parseJson(text) : undefined;
   } catch (error) {
     throw new Error(`${label} is not JSON: ${error.message}`);
   }

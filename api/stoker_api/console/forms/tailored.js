@@ -84,7 +84,10 @@ function lines(name) {
 /** The form asks for every beam. */
 function allBeams() {
   return {
-    toInput: (values, extras) => ({ ...values, num_return_sequences: extras.num_beams ?? values.num_beams ?? 4 }),
+    toInput: (values, extras) => ({
+      ...values,
+      num_return_sequences: extras.num_return_sequences ?? extras.num_beams ?? values.num_beams ?? 4,
+    }),
     toValues: ({ num_return_sequences: wanted = 1, ...input }) =>
       wanted === (input.num_beams ?? 4) ? input : { ...input, num_return_sequences: wanted },
   };

@@ -1,5 +1,7 @@
 // Reads and fills controls, each of which is named for the option that it sets.
 
+import { parseNumber } from "./numbers.js";
+
 const tickedValue = ({ value }) => value === "on" || JSON.parse(value);
 
 /** A control that is left empty sets nothing. */
@@ -16,7 +18,7 @@ function valueOf(control) {
   const { type, value, checked } = control;
   if (type === "file") return control.read();
   if (type === "checkbox") return checked ? tickedValue(control) : undefined;
-  if (value) return type === "number" ? Number(value) : value;
+  if (value) return type === "number" ? parseNumber(value) : value;
 }
 
 /** Sets every control, and returns the values that none of them can hold. */

@@ -1,4 +1,4 @@
-import { get, poll, post } from "../api.js";
+import { get, poll, post, retrying } from "../api.js";
 import { action, badge, facts, fill, h, loading, problems, redraw } from "../dom.js";
 import { download, fileName } from "../files.js";
 import * as words from "../words.js";
@@ -33,7 +33,7 @@ export function batchPage(signal, id) {
   let batch;
 
   async function read() {
-    if (batch && ended(batch)) return;
+    if (batch && ended(batch) && !words.awaitsWebhook(batch)) return;
     batch = await get(path).finally(() => body.drawnFor || fill(body));
     const { total, completed, failed } = batch.request_counts;
     redraw(body, true, () => [h("section.card", {}, meter, details), errors]);
@@ -64,7 +64,7 @@ export function batchPage(signal, id) {
   }
 
   const cancel = () => post(`${path}/cancel`).then(refresh);
-  const retry = async () => location.assign(`#/batches/${(await post(`${path}/retry`)).id}`);
+  const retry = retrying("batches", id);
   const refresh = poll(signal, 2000, read, readProblem);
   return [h("div.title", {}, h("h1", {}, "Batch"), state, buttons), readProblem, problem, body];
 }

@@ -37,21 +37,25 @@ export function jobPage(signal, id, listAddress) {
     h("div.job", {}, loading()),
   ];
   const [meter, notes, about, attempts] = [h("div.meter"), h("div"), h("div"), h("div")];
+  const [result, given] = [h("section.card.result", { "aria-label": "Result" }), h("pre")];
   const following = new AbortController();
   signal.addEventListener("abort", () => following.abort());
   // `job` is what is shown. `streamed` adds up the events alone, so a socket that comes back repeats nothing.
-  let job, streamed, isConnected, update, drawing;
+  let job, streamed, isConnected, update, drawing, drawnInput;
 
   async function read() {
-    if (job && words.ended(job)) return;
+    if (job && words.ended(job) && !words.awaitsWebhook(job)) return;
     const [fresh, known] = await Promise.all([get(path), kinds()]).finally(() => job || fill(body));
     if (signal.aborted) return;
     if (!job) return open(fresh, known.get(fresh.kind)?.progress);
     // The socket may have brought the end while this answer was on its way.
-    if (words.ended(job)) return;
+    if (words.ended(job)) {
+      job = { ...job, webhook: fresh.webhook };
+      return drawSoon();
+    }
     // Events carry the result. These fields have no event of their own.
-    const { queue, attempts, worker, started_at, cancel_requested, warnings } = fresh;
-    Object.assign(streamed, { queue, attempts, worker, started_at, cancel_requested, warnings });
+    const { input, queue, attempts, worker, started_at, cancel_requested, warnings } = fresh;
+    Object.assign(streamed, { input, queue, attempts, worker, started_at, cancel_requested, warnings });
     job = isConnected && !words.ended(fresh) ? streamed : fresh;
     if (words.ended(job)) following.abort();
     drawSoon();
@@ -59,17 +63,15 @@ export function jobPage(signal, id, listAddress) {
 
   function open(first, rules) {
     job = streamed = words.ended(first) ? first : unstarted(first, rules);
-    let view;
-    [view, update] = (Object.hasOwn(VIEWS, job.kind) ? VIEWS[job.kind] : fieldsView)(job, problem);
     heading.textContent = `${job.kind[0].toUpperCase()}${job.kind.slice(1)} job`;
-    const input = h("details", {}, h("summary", {}, "Input"), h("pre", {}, JSON.stringify(job.input, null, 2)));
+    const input = h("details", {}, h("summary", {}, "Input"), given);
     const side = h(
       "aside",
       {},
       h("section.card", {}, h("h2", {}, "Details"), about, input),
       h("section.card", {}, h("h2", {}, "Timeline"), attempts),
     );
-    fill(body, h("div", {}, notes, h("section.card.result", { "aria-label": "Result" }, meter, view)), side);
+    fill(body, h("div", {}, notes, result), side);
     const onMessage = (message) => {
       job = streamed = fold(streamed, message, rules);
       if (message.type !== "progress") refresh();
@@ -84,8 +86,20 @@ export function jobPage(signal, id, listAddress) {
     drawing ??= requestAnimationFrame(draw);
   }
 
+  /** A job's references are replaced when it is due, and its view then starts again. */
+  function drawInput() {
+    drawnInput = job.input;
+    const text = JSON.stringify(job.input, null, 2);
+    if (given.textContent === text) return;
+    given.textContent = text;
+    let view;
+    [view, update] = (Object.hasOwn(VIEWS, job.kind) ? VIEWS[job.kind] : fieldsView)(job, problem);
+    fill(result, meter, view);
+  }
+
   function draw() {
     drawing = null;
+    if (job.input !== drawnInput) drawInput();
     const over = words.ended(job);
     redraw(state, words.status(job), () => badge(words.status(job)));
     redraw(buttons, over, () => [

@@ -1,6 +1,7 @@
 import { get, poll, post, stoker } from "../api.js";
 import { action, badge, empty, fill, h, loading, problems, redraw, syncRows, table } from "../dom.js";
 import { apiQuery, filterForm } from "../forms/filters.js";
+import { gist } from "../inputs.js";
 import { listen } from "../live.js";
 import * as words from "../words.js";
 
@@ -72,7 +73,7 @@ export function jobsPage(signal, query) {
     const cancel = () => post(`jobs/${job.id}/cancel`).then(refreshNow);
     const stoppable = !words.ended(job) && !job.cancel_requested && !job.tenant;
     return [
-      [job.id, () => (job.tenant ? othersJob(job) : h("a", { href: `#/jobs/${job.id}` }, words.gist(job)))],
+      [[job.id, job.input], () => (job.tenant ? othersJob(job) : h("a", { href: `#/jobs/${job.id}` }, gist(job)))],
       [job.kind],
       [job.model],
       [words.status(job), () => badge(words.status(job))],
@@ -104,7 +105,9 @@ function position(page, shown, hasMore) {
 }
 
 function othersJob(job) {
-  return `${job.tenant}: ${Object.keys(job.input).length ? words.gist(job) : job.id}`;
+  // Another tenant's file has no name that an admin may read.
+  const isShown = job.kind !== "whisper" && Object.keys(job.input).length > 0;
+  return `${job.tenant}: ${isShown ? gist(job) : job.id}`;
 }
 
 function nothing(filtered) {

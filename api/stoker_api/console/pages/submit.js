@@ -2,6 +2,7 @@ import { get, poll } from "../api.js";
 import { caller } from "../caller.js";
 import { empty, fill, h, loading, problems } from "../dom.js";
 import { jobForm } from "../forms/job.js";
+import { parseJson } from "../forms/numbers.js";
 import { kinds } from "../kinds.js";
 
 // Forms that were changed and not yet submitted. The element itself is kept, since a chosen file cannot be copied.
@@ -20,7 +21,7 @@ export function submitPage(signal, asked, from) {
       kinds(),
       get("models"),
       caller(),
-      from && get(`jobs/${encodeURIComponent(from)}`),
+      from && get(`jobs/${encodeURIComponent(from)}`, parseJson),
     ]).finally(() => fill(body));
     if (signal.aborted) return;
     const kind = known.get(job?.kind ?? asked ?? lastKind) ?? known.values().next().value;

@@ -1,6 +1,6 @@
 import { get, local, send } from "../api.js";
 import { action, fill, h, redraw } from "../dom.js";
-import { saveBlob } from "../files.js";
+import { isFileId, saveBlob } from "../files.js";
 import { clock, ended } from "../words.js";
 
 export function whisperView(job, problem) {
@@ -11,7 +11,8 @@ export function whisperView(job, problem) {
 
   const unplayable = (why) => audio.replaceWith(h("p.faint", {}, why));
   audio.onerror = () => unplayable("This browser cannot play the recording.");
-  const recording = get(`files/${job.input.file_id}`);
+  const { file_id: fileId } = job.input;
+  const recording = isFileId(fileId) ? get(`files/${fileId}`) : Promise.reject(new Error("No recording has come."));
   recording.then(
     (file) => ([name.textContent, audio.src] = [file.filename, local(file.url)]),
     (error) => unplayable(error.status === 404 ? "The recording has been deleted." : error.message),
