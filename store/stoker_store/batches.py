@@ -97,11 +97,16 @@ _LATER = "now() + make_interval(secs => :seconds)"
 _LINE = "split_part(idempotency_key, chr(9), 2)::int"
 _HELD = "id = :id AND epoch = :epoch AND finished_at IS NULL"
 
+# The jobs are a last resort: one may have been deleted, or have a result that did not fit its line's route.
+_SUCCEEDED_BEFORE = f"""
+    SELECT skipped_lines || coalesce(succeeded_lines, ARRAY(
+        SELECT {_LINE} FROM jobs WHERE batch_id = :retry_of AND status = 'succeeded'))
+    FROM batches WHERE id = :retry_of
+"""
 _CREATE = text(f"""
     INSERT INTO batches (id, tenant, request, idempotency_key, pinned_id, due_at, webhook, retry_of, skipped_lines)
-    VALUES (:id, :tenant, CAST(:request AS json), :key, :file_id, now(), CAST(:webhook AS jsonb), :retry_of, ARRAY(
-        SELECT unnest(skipped_lines) FROM batches WHERE id = :retry_of
-        UNION ALL SELECT {_LINE} FROM jobs WHERE batch_id = :retry_of AND status = 'succeeded'))
+    VALUES (:id, :tenant, CAST(:request AS json), :key, :file_id, now(), CAST(:webhook AS jsonb), :retry_of,
+        coalesce(({_SUCCEEDED_BEFORE}), '{{}}'))
     ON CONFLICT (tenant, idempotency_key) WHERE idempotency_key IS NOT NULL DO UPDATE SET tenant = batches.tenant
     RETURNING {_COLUMNS}
 """)
@@ -135,6 +140,7 @@ _RELEASE = text(f"""
     FROM (SELECT stage, stage IN ('completed', 'failed') AS ends FROM CAST(:stage AS text) AS stage) AS sent
     WHERE {_HELD} RETURNING id
 """)
+_NOTE_SUCCEEDED = text(f"UPDATE batches SET succeeded_lines = CAST(:lines AS int[]) WHERE {_HELD}")
 _REFUSE = text(f"""
     WITH added AS (
         INSERT INTO batch_refusals SELECT id, key::int, value FROM batches, json_each(CAST(:errors AS json))
@@ -228,6 +234,9 @@ class Batches:
         values = {name: getattr(batch, name) for name in BatchRow.__slots__ if name != "request"}
         values |= {"errors": dumps(batch.errors), "totals": dumps(batch.totals)}
         return bool(await self._fetch(_RELEASE, seconds=seconds, **values))
+
+    async def note_succeeded(self, batch: BatchRow, lines: list[int]) -> None:
+        await self._fetch(_NOTE_SUCCEEDED, id=batch.id, epoch=batch.epoch, lines=lines)
 
     async def refuse(self, batch: BatchRow, failures: dict[int, Failure]) -> None:
         """Record why these lines get no job."""

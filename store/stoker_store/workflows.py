@@ -145,6 +145,7 @@ _ENDED_STEPS = text(f"""
     ) AS first ON true
 """)
 _JOBS = text("SELECT item, job_id FROM workflow_jobs WHERE workflow_id = :id AND step = :step ORDER BY item")
+_NEWEST_WITH = text("SELECT max(workflow_id) FROM workflow_jobs WHERE job_id = :job_id AND step <> job_id")
 _CANCELLABLE = text("""
     SELECT job_id FROM workflow_jobs WHERE workflow_id = :id AND NOT ended AND step <> job_id
         AND (SELECT finished_at IS NULL AND NOT cancel_requested FROM jobs WHERE id = job_id) LIMIT :limit
@@ -276,6 +277,11 @@ class Workflows:
     async def jobs(self, workflow: WorkflowRow, step: str) -> dict[int, str]:
         """By item, in order."""
         return {row.item: row.job_id for row in await self._fetch(_JOBS, id=workflow.id, step=step)}
+
+    async def having(self, job_id: str) -> str | None:
+        """The id of the newest workflow that has this job in a step."""
+        found: str | None = (await self._fetch(_NEWEST_WITH, job_id=job_id))[0][0]
+        return found
 
     async def cancellable(self, workflow: WorkflowRow, limit: int) -> list[str]:
         return [row.job_id for row in await self._fetch(_CANCELLABLE, id=workflow.id, limit=limit)]

@@ -34,6 +34,8 @@ class _Native(Call):
 
     def __init__(self, body: Json) -> None:
         self.requests = [job_request(body, references=True)]
+        if self.requests[0].retention_seconds:
+            raise refused("retention_seconds", "A batch's jobs are kept for as long as the batch is.")
 
     async def answer(self, jobs: list[Json], lookups: Lookups) -> Json:
         return jobs[0]

@@ -74,6 +74,7 @@ class ResultWriter:
     async def _write(self, batch: BatchRow, lines: AsyncIterator[_Line]) -> None:
         await self._signer.load()
         batch.completed = batch.failed = 0
+        succeeded_lines: list[int] = []
         with tempfile.TemporaryFile() as errors:
 
             async def outputs() -> AsyncIterator[bytes]:
@@ -83,10 +84,12 @@ class ResultWriter:
                         errors.write(f"{dumps(record)}\n".encode())
                     else:
                         batch.completed += 1
+                        succeeded_lines.append(record["line"])
                         yield f"{dumps(record)}\n".encode()
 
             batch.output_file_id = await self._store(batch, "output", outputs())
             try:
+                await self._batches.note_succeeded(batch, succeeded_lines)
                 batch.error_file_id = await self._store(batch, "error", _read_back(errors))
             except Exception:
                 # The next try writes both again.

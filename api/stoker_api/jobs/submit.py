@@ -73,6 +73,9 @@ class Submitter:
         return await self._enqueue(sender, job, request, request.input, old_input={})
 
     async def retry(self, sender: Sender, old: JobRow, key: str | None, job_id: str) -> JobRow:
+        if old.waiting and (workflow_id := await self._store.workflows.having(old.id)):
+            # Only its workflow knows the steps that it waited for, and what its references mean.
+            raise Failure(Code.JOB_IN_USE, f"Job {old.id} never became due. Retry its workflow, {workflow_id}.")
         options = JobOptions.model_construct(
             model=old.model,
             priority=old.priority,

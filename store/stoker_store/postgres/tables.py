@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 # The newest migration. Revisions are numbers, so that old code can tell a newer schema from an unknown one.
-SCHEMA_REVISION = 15
+SCHEMA_REVISION = 16
 
 metadata = MetaData()
 _Id = Text(collation="C")
@@ -382,6 +382,8 @@ batches = Table(
     Column("retry_of", _Id),
     # Those that succeeded in an earlier batch.
     _required("skipped_lines", ARRAY(Integer), "'{}'"),
+    # Those in its output file. Null if an earlier release wrote that.
+    Column("succeeded_lines", ARRAY(Integer)),
     Column("webhook", JSONB),
     Column("webhook_due_at", _Time),
     _partial("batches_webhooks", "tenant", "webhook_due_at", where="webhook_due_at IS NOT NULL"),

@@ -44,6 +44,11 @@ def test_a_retry_runs_only_the_lines_that_failed_and_keeps_their_numbers(client,
         client.retry_batch(ended(client, start(client, [native("a")]))[0])
 
 
+def test_a_line_cannot_ask_for_a_retention_that_its_batch_would_not_keep_to(client):
+    _, _, [error] = ended(client, start(client, [native("a"), native("b", retention_seconds=60)]))
+    assert "retention_seconds: A batch's jobs are kept" in error["error"]["message"]
+
+
 def test_a_json_array_gets_one_error_that_says_what_to_do(client):
     array = json.dumps([json.loads(native(name)) for name in "ab"], indent=2)
     batch, _, _ = ended(client, start(client, array.encode()))

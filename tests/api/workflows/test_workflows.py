@@ -163,6 +163,13 @@ def test_a_failure_stops_only_what_needs_it(client):
     assert (flow.status, client.get(flow.steps["lost"].jobs[0]).error.code) == ("failed", "dependency_failed")
 
 
+def test_a_step_that_never_became_due_is_retried_only_with_its_workflow(client):
+    flow = client.run_workflow({"a": step(script(then="fail")), "b": step(after=["a"])})
+    with pytest.raises(ApiError, match=f"Retry its workflow, {flow.id}"):
+        client.retry(flow.steps["b"].jobs[0])
+    assert client.wait(client.retry(flow.steps["a"].jobs[0])).status == "failed"
+
+
 def test_cancel_stops_everything_and_retry_runs_only_the_rest(client, tmp_path):
     prompts = [script()["prompt"], held(tmp_path / "go")["prompt"], script()["prompt"]]
     steps = {"a": step(), "each": step({"prompt": item()}, for_each=prompts, after=["a"])}
