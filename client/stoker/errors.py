@@ -17,6 +17,11 @@ class ApiError(StokerError):
         self.code = error.code
         self.param = error.param
         self.retry_after = retry_after
+        self._error = error
+
+    def __reduce__(self) -> tuple[type, tuple[int, Error, float]]:
+        """A process pool pickles what its task raises."""
+        return type(self), (self.status, self._error, self.retry_after)
 
 
 class Unreachable(StokerError):
@@ -29,3 +34,6 @@ class WaitTimeout(StokerError, TimeoutError):
     def __init__(self, job: Job) -> None:
         super().__init__(f"Job {job.id} is still {job.status}.")
         self.job = job
+
+    def __reduce__(self) -> tuple[type, tuple[Job]]:
+        return type(self), (self.job,)

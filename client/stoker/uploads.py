@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -67,13 +68,23 @@ def with_file_ids(value: Any, file_ids: Mapping[Path, str]) -> Any:
 
 @contextlib.contextmanager
 def replacing(target: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A download that fails leaves what was there."""
-    draft = Path(f"{os.fspath(target)}.{os.getpid()}.part")
+    """A download that fails leaves what was there. A link stays a link, and a device or a pipe is written to."""
+    path = Path(target)
     try:
-        with draft.open("wb") as file:
+        with path.open("wb") if path.exists() and not path.is_file() else _draft_of(path.resolve()) as file:
             yield file
-        draft.replace(target)
     except OSError as error:
         raise StokerError(f"Cannot write {os.fspath(target)}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path) -> Iterator[IO[bytes]]:
+    draft = Path(f"{path}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+        draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,6 +1,8 @@
 """The SDK, sync and async."""
 
 import contextlib
+import os
+import pickle
 import socket
 import threading
 
@@ -56,6 +58,30 @@ def test_errors_say_what_went_wrong(client):
         list(client.stream("job_nope"))
     with Stoker(f"http://127.0.0.1:{free_port()}", retry_seconds=0.1) as lost, pytest.raises(Unreachable, match="127"):
         lost.models()
+
+
+def test_an_error_can_leave_a_process_pool(client):
+    job = client.submit("generation", script(), model="unserved")
+    with pytest.raises(WaitTimeout) as late:
+        client.wait(job, timeout=0.01)
+    with pytest.raises(ApiError) as refused:
+        client.get("job_nope")
+    for error in (late.value, refused.value):
+        copy = pickle.loads(pickle.dumps(error))
+        assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_saving_keeps_a_files_mode_and_a_link_and_writes_into_a_pipe(client, tmp_path):
+    file, (private, link, pipe) = client.upload(b"new"), (tmp_path / name for name in ("private", "link", "pipe"))
+    private.touch(mode=0o600)
+    link.symlink_to(private)
+    client.save(file, link)
+    assert (link.is_symlink(), private.read_bytes(), private.stat().st_mode & 0o777) == (True, b"new", 0o600)
+
+    os.mkfifo(pipe)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        client.save(file, pipe)
+        assert reader.read() == b"new"
 
 
 def test_a_path_is_uploaded_at_any_depth(client, tmp_path):
