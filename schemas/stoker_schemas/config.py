@@ -1,9 +1,10 @@
 """The settings of a deployment."""
 
+import re
 from typing import Annotated, Literal, Self
 from urllib.parse import quote, urlsplit
 
-from pydantic import Field, IPvAnyNetwork, model_validator
+from pydantic import Field, IPvAnyNetwork, field_validator, model_validator
 
 from stoker_schemas.access import Name, TenantConfig
 from stoker_schemas.base import Closed, refuse, suggestion
@@ -120,6 +121,14 @@ class Settings(Closed):
     limits: Limits = Limits()
     models: dict[Name, ModelConfig] = Field(default_factory=dict)
     tenants: dict[Name, TenantConfig] = Field(default_factory=dict)
+
+    @field_validator("database_url")
+    @classmethod
+    def _password_is_escaped(cls, url: str | None) -> str | None:
+        # The rest of the password would be taken for the host, and so be printed with the error.
+        if url and re.search(r"://[^:/]*:[^@/]*@[^/?]*@", url):
+            raise ValueError("Write the @ in its password as %40")
+        return url
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

@@ -22,11 +22,28 @@ from stoker_schemas.errors import Failure, Model, describe, validated
 from stoker_schemas.hardware import default_gpu_gib
 from stoker_schemas.kinds import TASKS
 
-_SECRET = {"database_url", "redis_url", "admin_key", "webhook_secret"}
+_SECRET = {"database_url", "redis_url", "admin_key", "webhook_secret", "old_webhook_secrets", "watermark_key"}
 
 
 class ConfigError(Exception):
     """The operator has to change something. The message says what."""
+
+
+class _Variables(EnvSettingsSource):
+    """A variable's name loses its capitals, which a model or a tenant of the file may have."""
+
+    def __init__(self, settings_cls: type[BaseSettings], in_file: Json) -> None:
+        super().__init__(settings_cls)
+        self._in_file = in_file
+
+    def __call__(self) -> Json:
+        values = super().__call__()
+        for table in ("models", "tenants"):
+            names, given = self._in_file.get(table), values.get(table)
+            if isinstance(names, dict) and isinstance(given, dict):
+                spelt = {name.lower(): name for name in names if name.lower() not in names}
+                values[table] = {spelt.get(name, name): value for name, value in given.items()}
+        return values
 
 
 class _FromEnvironment(BaseSettings, Settings):
@@ -37,7 +54,8 @@ class _FromEnvironment(BaseSettings, Settings):
         cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         # The file arrives as arguments, and the environment outranks it.
-        return EnvSettingsSource(settings_cls), sources["init_settings"]
+        file = sources["init_settings"]
+        return _Variables(settings_cls, file()), file
 
 
 def load_settings(file: Path | None = None, **overrides: Any) -> Settings:

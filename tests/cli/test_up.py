@@ -7,14 +7,17 @@ import pwd
 import shutil
 import signal
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
+from stoker_cli.stack.folder import DataFolder
 from stoker_cli.stack.servers import free_port
 from stoker_cli.stack.stack import stop_signals_deferred
+from stoker_schemas.config_loader import ConfigError
 from tests.support.cluster import STOKER
 from tests.support.scripted import RUNNER, expected_text, script
 from tests.support.up import Up
@@ -90,7 +93,9 @@ def test_a_taken_port_is_one_clear_line(tmp_path):
 
 
 def test_a_name_that_is_no_model_is_reported_while_the_other_pools_serve(servers, tmp_path):
-    up = Up(tmp_path, CONFIG + '[models.typo]\nsource = "not/a/model"', servers=servers)
+    # The flag beats the variable, for the API and the workers too.
+    other = {"env": {"STOKER_CONFIG": "missing.toml"}, "flags": ["--config", "stoker.toml"]}
+    up = Up(tmp_path, CONFIG + '[models.typo]\nsource = "not/a/model"', servers=servers, **other)
     with up.running() as client:
         assert "not/a/model is neither a folder nor a model" in until(lambda: client.pools()[-1].error, 100)
         assert client.run("generation", script()).status == "succeeded"
@@ -109,6 +114,20 @@ def test_a_stop_lets_the_scalers_statement_finish(number):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert (steps, signal.getsignal(number)) == (["finished"], handler)
+
+
+@pytest.mark.parametrize("name", ["lock", "stack.json.new"])
+def test_a_data_folder_that_cannot_be_written_is_one_clear_line(tmp_path, name):
+    (tmp_path / name).symlink_to("/dev/full")
+    folder = DataFolder(tmp_path)
+    with pytest.raises(ConfigError, match=f"Cannot write in {tmp_path}: "), folder.claimed():
+        folder.write("stack.json", {})
+
+
+def test_an_open_address_with_no_key_says_how_to_make_one(servers, tmp_path):
+    up = Up(tmp_path, CONFIG, servers=servers)
+    done = subprocess.run([*up.command, "--host", "0.0.0.0"], capture_output=True, text=True, **up.options)
+    assert (done.returncode, f"keys create --tenant NAME --data {up.data}`" in done.stderr) == (1, True)
 
 
 def test_a_missing_model_folder_is_one_clear_line(tmp_path):

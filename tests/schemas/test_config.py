@@ -32,6 +32,19 @@ def test_the_environment_outranks_the_file_and_flags_outrank_both(tmp_path, monk
     assert load(tmp_path, FILE, port=9002, host=None).port == 9002
 
 
+def test_a_variable_reaches_a_name_that_has_capitals(tmp_path, monkeypatch):
+    monkeypatch.setenv("STOKER_TENANTS__Acme__MAX_RUNNING", "2")
+    monkeypatch.setenv("STOKER_MODELS__QWEN__SLOTS", "5")
+    settings = load(tmp_path, "[tenants.Acme]\n[models.Qwen]\nsource = 'a/b'")
+    assert {name: tenant.max_running for name, tenant in settings.tenants.items()} == {"Acme": 2}
+    assert {name: model.slots for name, model in settings.models.items()} == {"Qwen": 5}
+
+
+def test_a_database_user_may_have_an_at_sign(tmp_path):
+    url = "postgresql://me@server:secret@db:5432/stoker"
+    assert load(tmp_path, f"database_url = '{url}'").database_url == url
+
+
 @pytest.mark.parametrize(
     ("engine", "slots"), [({}, 4), ({"offload": "none"}, 4), ({"offload": "model"}, 1), ({"compile": True}, 1)]
 )
@@ -61,6 +74,8 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path, encoding):
         ("[models.a]\nsource = 'x'\nmin_workers = 3\nmax_workers = 2", "max_workers: Must be at least min_workers"),
         ("[models.a]\nsource = 'x'\n[models.b]\nsource = 'x'\naliases = ['a']", "already names model 'a'"),
         ("database_url = 'mysql://me:hunter2@db'", r"database_url: (?!.*hunter2)"),
+        ("database_url = 'postgresql://me:a@hunter2@db/x'", r"database_url: (?!.*hunter2).*%40"),
+        ("[tenants.a]\nold_webhook_secrets = 'whsec_hunter2'", r"old_webhook_secrets: (?!.*hunter2)"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, words):

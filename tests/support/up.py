@@ -16,14 +16,14 @@ _STORES = ("database_url", "redis_url", "redis_prefix")
 
 
 class Up:
-    def __init__(self, folder, config, program=STOKER, env=None, servers=None, **options):
+    def __init__(self, folder, config, program=STOKER, env=None, servers=None, flags=(), **options):
         """With `servers`, it uses those and starts no Postgres or Redis of its own, which saves seconds."""
         if servers:
             stores = servers.settings()
             env = {f"STOKER_{name.upper()}": stores[name] for name in _STORES} | (env or {})
         (folder / "stoker.toml").write_text(config)
         self.data, self.port, self.log = folder / "data", free_port(), folder / "up.log"
-        self._arguments = ["up", "--yes", "--data", str(self.data), "--port", str(self.port)]
+        self._arguments = ["up", "--yes", "--data", str(self.data), "--port", str(self.port), *flags]
         self.command = [*program, *self._arguments]
         self.options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})} | options
 

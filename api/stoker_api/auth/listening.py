@@ -11,11 +11,11 @@ from stoker_store.postgres.database import Database
 from stoker_store.store import required_url
 
 
-def require_keys_beyond_loopback(settings: Settings) -> None:
+def require_keys_beyond_loopback(settings: Settings, make_key: str = "make a key with `stoker keys create`") -> None:
     if not (is_loopback(settings.host) or settings.admin_key or asyncio.run(_keys_exist(settings))):
         raise ConfigError(
             f"The API has no keys, so it listens on loopback only (got host {settings.host!r}). "
-            "Set STOKER_ADMIN_KEY, or make a key with `stoker keys create`."
+            f"Set STOKER_ADMIN_KEY, or {make_key}."
         )
 
 

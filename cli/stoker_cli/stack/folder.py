@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
@@ -28,7 +29,8 @@ class DataFolder:
 
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self.path / "lock").open("a+")
+            # Unbuffered, so that closing it does not try again a write that failed.
+            lock = (self.path / "lock").open("a+b", buffering=0)
         except OSError as error:
             raise ConfigError(f"Cannot use {self.path} as the data folder: {error.strerror}.") from None
         with lock:
@@ -36,11 +38,12 @@ class DataFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 lock.seek(0)
-                pid, _, holder = lock.read().partition(" ")
+                pid, _, holder = lock.read().decode().partition(" ")
                 owner = f"{self.path} is in use by another `stoker {holder or 'up'}` (process {pid})."
                 raise ConfigError(f"{owner} Stop that one, or choose another folder with --data.") from None
-            lock.truncate(0)
-            print(os.getpid(), command, end="", file=lock, flush=True)
+            with self._writing():
+                lock.truncate(0)
+                lock.write(f"{os.getpid()} {command}".encode())
             self._stack.unlink(missing_ok=True)
             self.swap_in_staged()
             try:
@@ -100,7 +103,8 @@ class DataFolder:
         try:
             return self.read("stack.json")
         except FileNotFoundError:
-            raise ConfigError(f"No stack is running in {self.path}. Start one with `stoker up --data`.") from None
+            start = f"stoker up --data {shlex.quote(str(self.path))}"
+            raise ConfigError(f"No stack is running in {self.path}. Start one with `{start}`.") from None
         except OSError as error:
             raise ConfigError(f"Cannot read {self._stack}: {error.strerror}.") from None
 
@@ -111,8 +115,15 @@ class DataFolder:
     def write(self, name: str, value: Json) -> None:
         """For the owner's eyes only, and whole or not at all."""
         draft = self.path / f"{name}.new"
-        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with self._writing(), open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             json.dump(value, file, indent=2)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.path / name)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ConfigError(f"Cannot write in {self.path}: {error.strerror}.") from None

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import secrets
+import shlex
 import signal
 import socket
 import sys
@@ -43,10 +44,10 @@ def run_stack(settings: Settings, folder: DataFolder, config: Path | None, yes: 
         ensure_engine(settings, yes)
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.default_int_handler)
-        stack = _Stack(settings, folder, machine, surveys)
+        stack = _Stack(settings, folder, config, machine, surveys)
         try:
             with contextlib.suppress(KeyboardInterrupt):
-                stack.start(config)
+                stack.start()
                 stack.supervise()
         finally:
             stack.stop()
@@ -67,14 +68,17 @@ def stop_signals_deferred() -> Iterator[None]:
 
 
 class _Stack:
-    def __init__(self, settings: Settings, folder: DataFolder, machine: Machine, surveys: dict[str, Survey]) -> None:
+    def __init__(
+        self, settings: Settings, folder: DataFolder, config: Path | None, machine: Machine, surveys: dict[str, Survey]
+    ) -> None:
         self._settings, self._folder, self._reaper = settings, folder, Reaper()
+        self._config = str(config.absolute()) if config else None
         self._loop = asyncio.new_event_loop()
         self._parts: list[Part] = []
         self._scaler = Scaler(settings, machine, surveys, self._command("worker"), self._reaper)
         self._hurried = False
 
-    def start(self, config: Path | None) -> None:
+    def start(self) -> None:
         settings = self._settings
         # The first imports run while the servers start.
         self._scaler.keep_warm()
@@ -82,12 +86,14 @@ class _Stack:
         redis_url = settings.redis_url or self._start_server("redis", Redis)
         migrate(database_url)
         joined = settings.model_copy(update={"database_url": database_url, "redis_url": redis_url})
-        require_keys_beyond_loopback(joined)
+        data = shlex.quote(str(self._folder.path))
+        make_key = f"start with --host 127.0.0.1, run `stoker keys create --tenant NAME --data {data}`, and start again"
+        require_keys_beyond_loopback(joined, make_key)
         # Straight from Postgres, so that it needs no key and no API.
         self._demand = Demand(Store(joined), joined, self._scaler)
         found_at = {"api_url": settings.api_url, "database_url": database_url, "redis_url": redis_url}
         found_at["files_url"] = settings.files_url or str(self._folder.files)
-        self._folder.write("stack.json", found_at | {"config": str(config.absolute()) if config else None})
+        self._folder.write("stack.json", found_at | {"config": self._config})
         api = Part("The API", self._command("api", "--host", settings.host, "--port", str(settings.port)), self._reaper)
         self._parts.append(api)
         api.start()
@@ -126,7 +132,9 @@ class _Stack:
         return False
 
     def _command(self, role: str, *flags: str) -> list[str]:
-        return [sys.executable, "-m", "stoker_cli", role, "--data", str(self._folder.path), *flags]
+        # As a flag, since the STOKER_CONFIG that a child inherits may name another file.
+        config = ["--config", self._config] if self._config else []
+        return [sys.executable, "-m", "stoker_cli", role, "--data", str(self._folder.path), *config, *flags]
 
     def _start_server(self, name: str, kind: type[Postgres | Redis]) -> str:
         # The same port and password as last time, so that workers that were joined by hand find it again.
