@@ -76,5 +76,13 @@ class _Command(TyperCommand):
 
 
 class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """In `stoker models --url URL remove NAME`, the flag is meant for `remove`."""
+        words = list(args)
+        of_command = super().parse_args(ctx, args)
+        if self.invoke_without_command:
+            ctx.args = words[: -len(of_command) - 1] + of_command
+        return list(ctx.args)
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_bool(super().get_params(ctx))

@@ -10,7 +10,8 @@ import pytest
 
 from stoker_cli.stack.servers import free_port
 from stoker_cli.terminal import plain
-from tests.support.cluster import STOKER
+from tests.support import command
+from tests.support.cluster import STOKER, scripted_model
 from tests.support.scripted import expected_text, script
 
 pytestmark = pytest.mark.slow
@@ -143,6 +144,39 @@ def test_a_job_that_is_not_due_is_listed_as_waiting_and_workers_events_are_print
 def test_a_command_that_finds_no_service_says_how_to_start_or_name_one(stoker):
     said = stoker("jobs", "--url", f"http://127.0.0.1:{free_port()}", status=1)
     assert said.endswith("refused. Start it with `stoker up`, or give its address in STOKER_URL.\n")
+
+
+@pytest.mark.parametrize("words", ["models remove scripted", "tenants reset default"])
+def test_an_address_before_a_subcommand_is_the_one_that_it_changes(stoker, words):
+    (group, *rest), elsewhere = words.split(), f"127.0.0.1:{free_port()}"
+    assert elsewhere in stoker(group, "--url", f"http://{elsewhere}", *rest, status=1)
+
+
+def test_a_file_that_is_refused_stops_no_other_recording(deploy, tmp_path):
+    cluster = deploy(models={"ears": scripted_model(task="whisper")}, limits={"max_upload_bytes": 1024}).start(
+        workers=[]
+    )
+    (talks := tmp_path / "talks").mkdir()
+    for name, size in {"a.wav": 10, "b.wav": 1025, "c.wav": 10}.items():
+        (talks / name).write_bytes(name.encode().ljust(size))
+    process = command.start(cluster.url, "transcribe", talks, "--detach", text=True)
+    printed, errors = process.communicate()
+    assert printed.split() == [job.id for job in cluster.client.jobs()][::-1]
+    assert (process.returncode, len(printed.split()), "b.wav" in errors, "1 of 3 failed" in errors) == (
+        1,
+        2,
+        True,
+        True,
+    )
+
+
+def test_an_add_that_is_interrupted_says_that_its_alias_has_not_moved(start, client):
+    adding = start("models", "add", "slow", "a/b", "--alias", "main")
+    assert b"waiting for a worker" in adding.stderr.readline()
+    adding.send_signal(signal.SIGINT)
+    assert b"To move it: stoker models alias main slow" in adding.communicate()[1]
+    assert client.model("slow").aliases == []
+    client.remove_model("slow")
 
 
 def test_a_job_that_waits_for_a_failing_model_is_told_the_cause(failing_cluster):

@@ -108,7 +108,7 @@ def test_a_schema_gives_typed_columns_and_parquet_keeps_its_own(stoker, tmp_path
     }
 
 
-def test_failed_rows_run_again_alone_and_warnings_reach_the_summary(stoker, client, tmp_path):
+def test_failed_rows_run_again_alone_and_warnings_reach_the_summary(stoker, cluster, client, tmp_path):
     held = json.dumps({"after": str(tmp_path / "go")})
     (file := tmp_path / "in.tsv").write_text(f'n\tplan\n1\t{{"then": "warn"}}\n2\t{held}\n')
     command = ("batch", file, "--prompt", "{plan}", "--max-new-tokens", "1")
@@ -122,6 +122,10 @@ def test_failed_rows_run_again_alone_and_warnings_reach_the_summary(stoker, clie
     written = read_csv(tmp_path / "in.results.tsv", delimiter="\t")
     assert [[row[0], *row[2:]] for row in written[1:]] == [[n, "0 ", "length", ""] for n in "12"]
 
+    cluster.sql("UPDATE batches SET retry_of = 'batch_erased' WHERE retry_of = %s", first)
+    assert "have been erased. --again" in stoker(*command, status=1)
+    assert read_csv(tmp_path / "in.results.tsv", delimiter="\t") == written
+
 
 def test_a_mistake_in_the_command_is_named_before_anything_runs(stoker, client, tmp_path):
     file, before = write_csv(tmp_path / "in.csv", [["text"], ["a"]]), len(list(client.batches()))
@@ -129,6 +133,9 @@ def test_a_mistake_in_the_command_is_named_before_anything_runs(stoker, client, 
     (tmp_path / "empty.txt").touch()
     assert "Did you mean" in stoker("batch", file, "--prompt", "{text}", "--set", "temprature=1", status=1)
     assert "--prompt or --embed" in stoker("batch", file, status=2)
+    assert "workbook" in stoker("batch", file, "--prompt", "{text}", "-o", tmp_path / "in.xlsx", status=2)
+    assert "JSONL, not .csv" in stoker("batch", tmp_path / "array.jsonl", "-o", tmp_path / "out.csv", status=2)
+    assert "cannot be a pipe" in stoker("batch", "/dev/stdin", status=2)
     assert "JSON array" in stoker("batch", tmp_path / "array.jsonl", status=2)
     assert "is empty" in stoker("embed", "--lines", tmp_path / "empty.txt", status=2)
     assert "<bool>" not in stoker("batch", "--help")

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import typer
 
-from stoker import Batch, Stoker
+from stoker import ApiError, Batch, Stoker, StokerError
 from stoker_cli.following import INTERRUPTED
 from stoker_cli.terminal import notes
 from stoker_cli.views.bar import Bar
 from stoker_schemas.batches import MAX_LINES
 from stoker_schemas.codec import Json, encoding_of
+from stoker_schemas.errors import Code
 
 _PART_BYTES = 200 * 2**20
 _TAG = "stoker_batch_sha256"
@@ -66,6 +67,8 @@ def start(client: Stoker, part: Part, known: Batch | None, webhook: str | None) 
 
 
 def retry(client: Stoker, known: Batch) -> Batch:
+    # Nothing runs again if the results could not then be put together.
+    with_earlier(client, known)
     return client.retry_batch(known) if known.ended and known.request_counts.failed else known
 
 
@@ -90,8 +93,14 @@ def await_all(client: Stoker, batches: list[Batch]) -> list[Batch]:
 def with_earlier(client: Stoker, batch: Batch) -> list[Batch]:
     """It, and then each batch that it is a retry of."""
     chain = [batch]
-    while chain[-1].retry_of:
-        chain.append(client.batch(chain[-1].retry_of))
+    try:
+        while chain[-1].retry_of:
+            chain.append(client.batch(chain[-1].retry_of))
+    except ApiError as error:
+        if error.code != Code.BATCH_NOT_FOUND:
+            raise
+        lost = f"{batch.id} is a retry, and the earlier results have been erased."
+        raise StokerError(f"{lost} --again runs the whole file anew.") from None
     return chain
 
 

@@ -18,11 +18,11 @@ from stoker_schemas.config_loader import ConfigError
 Row = dict[str, Any]
 
 JSONL, PARQUET = (".jsonl", ".ndjson", ".json"), (".parquet", ".pq")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 ROWS_AT_ONCE = 1024
 
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
 class Table(Protocol):
@@ -42,7 +42,7 @@ class _Header(NamedTuple):
 def open_table(file: Path, wanted: list[str]) -> Table:
     """Refuses one that lacks a wanted column."""
     suffix = file.suffix.lower()
-    if suffix in _SPREADSHEETS:
+    if suffix in SPREADSHEETS:
         raise problem(f"{file} is a workbook. Save its sheet as CSV UTF-8.")
     table: Table
     if suffix in PARQUET:

@@ -16,7 +16,7 @@ from stoker_cli.app import App, Flags
 from stoker_cli.batches import run
 from stoker_cli.batches.table_output import write_table
 from stoker_cli.batches.table_task import TableTask
-from stoker_cli.batches.tables import PARQUET, pyarrow
+from stoker_cli.batches.tables import PARQUET, SPREADSHEETS, pyarrow
 from stoker_cli.commands.generate import MaxNewTokens, System, structure
 from stoker_cli.following import PATIENCE_SECONDS
 from stoker_cli.terminal import notes, plain, write_json
@@ -101,12 +101,13 @@ def batch(
         raise typer.BadParameter("Cannot be combined with --retry.", param_hint="--cancel")
     if webhook and (cancel or retry):
         raise typer.BadParameter("Only a new run can be given one.", param_hint="--webhook")
+    if not file.is_file():
+        raise typer.BadParameter(f"{file} is read more than once, so it cannot be a pipe. Save it to a file first.")
     task = table.task(file)
     output = options.writable(output or file.with_suffix(f".results{file.suffix if task else '.jsonl'}"), file)
     if output == options.DASH and as_json:
         raise typer.BadParameter("With --json, the results need a file.", param_hint="--output")
-    if task and output.suffix.lower() in PARQUET:
-        pyarrow()
+    _check_format(output, is_table=task is not None)
     with tempfile.TemporaryDirectory() as folder:
         parts = _parts(file, task, Path(folder))
         known = {} if again and not (cancel or retry) else run.known_batches(connection.client)
@@ -151,6 +152,16 @@ def upload(
     client = connection.client
     for file in files:
         print(client.upload(file).id, flush=True)
+
+
+def _check_format(output: Path, is_table: bool) -> None:
+    ending = output.suffix.lower()
+    if not is_table and ending in (*_TABLES, *SPREADSHEETS):
+        raise typer.BadParameter(f"The results of requests are JSONL, not {ending}.", param_hint="--output")
+    if ending in SPREADSHEETS:
+        raise typer.BadParameter("A workbook cannot be written. Give a name that ends in .csv.", param_hint="--output")
+    if ending in PARQUET:
+        pyarrow()
 
 
 def _parts(file: Path, task: TableTask | None, folder: Path) -> list[run.Part]:

@@ -73,6 +73,11 @@ def add(
     except _CannotLoad as error:
         client.remove_model(name)
         raise StokerError(f"{error} It was not added.") from None
+    except (StokerError, KeyboardInterrupt):
+        for waiting in aliases or ():
+            command = f"stoker models alias {waiting} {name}"
+            notes.print(plain(f"{name} was added, but the alias {waiting} has not moved to it. To move it: {command}"))
+        raise
     if aliases:
         client.update_model(name, aliases=aliases)
     return None

@@ -1,12 +1,14 @@
 """`stoker transcribe`."""
 
+from collections.abc import Iterator
 from enum import StrEnum
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from stoker import Job, Status
+from stoker import ApiError, Job, Status, Stoker, StokerError, Unreachable
 from stoker.uploads import replacing
 from stoker_cli import options
 from stoker_cli.app import App
@@ -92,32 +94,61 @@ def _transcribe_all(
     flags: options.KindSubmission,
 ) -> None:
     """One that fails does not stop the others."""
-    targets = [] if flags.detach else transcript_paths(recordings, format.value, folder)
-    client, jobs, failed = flags.connect(PATIENCE_SECONDS), [], 0
+    paths = [] if flags.detach else transcript_paths(recordings, format.value, folder)
+    targets = dict(zip(recordings, paths, strict=False))
+    client, succeeded = flags.connect(PATIENCE_SECONDS), 0
+    jobs: dict[Recording, Job] = {}
     try:
-        for recording in recordings:
-            jobs.append(flags.submit("whisper", input | {"file_id": recording.file_id(client)}, flags.model))
+        for recording, job in _submitted(client, recordings, input, flags):
+            jobs[recording] = job
             if flags.detach and flags.as_json:
-                write_json(jobs[-1])
+                write_json(job)
             elif flags.detach:
-                print(jobs[-1].id, flush=True)
-        for recording, job, target in zip(recordings, jobs, targets, strict=False):
-            job = follow(client, job, RecordingBar())
-            _save(job, format, target)
+                print(job.id, flush=True)
+        for recording in () if flags.detach else jobs:
+            job = follow(client, jobs[recording], RecordingBar())
+            _save(job, format, targets[recording])
             if flags.as_json:
                 write_json(job)
             elif job.result:
-                write(f"{target}\n")
-            failed += not _report(recording, job)
+                write(f"{targets[recording]}\n")
+            succeeded += _report(recording, job)
     except KeyboardInterrupt:
         # The last first, so that none starts in the place of one that was stopped.
-        stopped = [client.cancel(job) for job in reversed(jobs)]
-        for job, target in zip(reversed(stopped), targets, strict=False):
-            _save(job, format, target)
+        stopped = {recording: client.cancel(job) for recording, job in reversed(jobs.items())}
+        for recording in () if flags.detach else stopped:
+            _save(stopped[recording], format, targets[recording])
         raise typer.Exit(INTERRUPTED) from None
-    if failed:
-        notes.print(f"{failed} of {len(jobs)} failed.", style="red")
+    if failed := len(recordings) - (len(jobs) if flags.detach else succeeded):
+        notes.print(f"{failed} of {len(recordings)} failed.", style="red")
         raise typer.Exit(1)
+
+
+def _submitted(
+    client: Stoker, recordings: list[Recording], input: dict[str, Any], flags: options.KindSubmission
+) -> Iterator[tuple[Recording, Job]]:
+    """Skips a file that is refused, and stops at a refusal that the rest would get too."""
+    has_jobs = False
+    for recording in recordings:
+        try:
+            job = flags.submit("whisper", input | {"file_id": recording.file_id(client)}, flags.model)
+        except StokerError as error:
+            is_general = _is_general(error)
+            if is_general and not has_jobs:
+                raise
+            notes.print(plain(f"{recording.source}: {error}"), style="red")
+            if is_general:
+                notes.print("No more files are sent.", style="red")
+                return
+        else:
+            has_jobs = True
+            yield recording, job
+
+
+def _is_general(error: StokerError) -> bool:
+    if isinstance(error, ApiError):
+        return error.status != HTTPStatus.REQUEST_ENTITY_TOO_LARGE and error.param not in ("file", "input.file_id")
+    return isinstance(error, Unreachable)
 
 
 def _report(recording: Recording, job: Job) -> bool:
