@@ -107,6 +107,7 @@ def test_schemathesis_finds_no_server_error(deploy, tmp_path):
     (tmp_path / "flat.json").write_text(json.dumps(without_nested_formats(cluster.http.get("/openapi.json").json())))
     for spec, phases in [("flat.json", "coverage"), (f"{cluster.url}/openapi.json", "examples,fuzzing,stateful")]:
         command = [sys.executable, "-m", "schemathesis.cli", "run", spec, "--url", cluster.url, "--phases", phases]
-        done = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
+        # With no variables, since each request would search them all for a proxy.
+        done = subprocess.run([*command, *flags], cwd=tmp_path, env={}, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     assert cluster.sql("SELECT count(*) FROM jobs")[0][0] > 10
