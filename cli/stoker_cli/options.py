@@ -13,7 +13,7 @@ from typing import IO, Annotated, Any
 import typer
 
 from stoker import Job, Stoker
-from stoker.uploads import replacing
+from stoker.uploads import is_stream, replacing
 from stoker_cli.app import Flags
 from stoker_cli.fields import json_or_text
 from stoker_cli.following import deliver
@@ -112,9 +112,9 @@ def check_folder(folder: Path) -> None:
 
 def writable(output: Path, source: Path) -> Path:
     """Checked before the work starts, so that no result is left with nowhere to go."""
-    if output == DASH:
+    if output == DASH or is_stream(output):
         return output
-    check_folder(output.parent)
+    check_folder((output.resolve() if output.is_symlink() else output).parent)
     if output.exists() and source.exists() and output.samefile(source):
         raise typer.BadParameter("That is the input itself.", param_hint="--output")
     return output

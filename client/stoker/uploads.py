@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -66,15 +67,30 @@ def with_file_ids(value: Any, file_ids: Mapping[Path, str]) -> Any:
     return value
 
 
+def is_stream(path: Path) -> bool:
+    """A pipe or a device. `/dev/stdout` counts as one even when it leads to a file, which may have other output."""
+    return path.match("/dev/std*") or path.match("/dev/fd/*") or path.is_fifo() or path.is_char_device()
+
+
 @contextlib.contextmanager
 def replacing(target: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A download that fails leaves what was there. A link stays a link, and a device or a pipe is written to."""
+    """A download that fails leaves what was there. A link stays a link, and a stream is appended to."""
     path = Path(target)
     try:
-        with path.open("wb") if path.exists() and not path.is_file() else _draft_of(path.resolve()) as file:
+        with _sent_whole(path) if is_stream(path) else _draft_of(path.resolve()) as file:
             yield file
     except OSError as error:
         raise StokerError(f"Cannot write {os.fspath(target)}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def _sent_whole(stream: Path) -> Iterator[IO[bytes]]:
+    """A stream cannot take back the start of a download that is tried again."""
+    with tempfile.TemporaryFile() as draft:
+        yield draft
+        draft.seek(0)
+        with stream.open("ab") as file:
+            shutil.copyfileobj(draft, file)
 
 
 @contextlib.contextmanager

@@ -99,8 +99,8 @@ _HELD = "id = :id AND epoch = :epoch AND finished_at IS NULL"
 
 # The jobs are a last resort: one may have been deleted, or have a result that did not fit its line's route.
 _SUCCEEDED_BEFORE = f"""
-    SELECT skipped_lines || coalesce(succeeded_lines, ARRAY(
-        SELECT {_LINE} FROM jobs WHERE batch_id = :retry_of AND status = 'succeeded'))
+    SELECT skipped_lines || CASE WHEN output_file_id IS NOT NULL THEN coalesce(succeeded_lines, ARRAY(
+        SELECT {_LINE} FROM jobs WHERE batch_id = :retry_of AND status = 'succeeded')) END
     FROM batches WHERE id = :retry_of
 """
 _CREATE = text(f"""

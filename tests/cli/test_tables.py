@@ -134,9 +134,11 @@ def test_a_mistake_in_the_command_is_named_before_anything_runs(stoker, client, 
     assert "Did you mean" in stoker("batch", file, "--prompt", "{text}", "--set", "temprature=1", status=1)
     assert "--prompt or --embed" in stoker("batch", file, status=2)
     assert "workbook" in stoker("batch", file, "--prompt", "{text}", "-o", tmp_path / "in.xlsx", status=2)
-    assert "JSONL, not .csv" in stoker("batch", tmp_path / "array.jsonl", "-o", tmp_path / "out.csv", status=2)
+    (link := tmp_path / "link.csv").symlink_to(tmp_path / "missing/out.csv")
+    assert "not a folder" in stoker("batch", file, "--prompt", "{text}", "-o", link, status=2)
     assert "cannot be a pipe" in stoker("batch", "/dev/stdin", status=2)
-    assert "JSON array" in stoker("batch", tmp_path / "array.jsonl", status=2)
+    said = stoker("batch", tmp_path / "array.jsonl", "-o", tmp_path / "out.csv", status=2)
+    assert ("JSON array" in said, "as JSONL, not as .csv" in said) == (True, True)
     assert "is empty" in stoker("embed", "--lines", tmp_path / "empty.txt", status=2)
     assert "<bool>" not in stoker("batch", "--help")
     assert len(list(client.batches())) == before

@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from stoker import ApiError, AsyncStoker, Stoker, Unreachable, WaitTimeout
+from stoker.uploads import replacing
 from stoker_cli.stack.servers import free_port
 from stoker_schemas.generation import GenerationInput, GenerationResult
 from tests.support.events import check_stream
@@ -80,8 +81,14 @@ def test_saving_keeps_a_files_mode_and_a_link_and_writes_into_a_pipe(client, tmp
 
     os.mkfifo(pipe)
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        with pytest.raises(KeyError), replacing(pipe) as first_try:
+            raise KeyError(first_try.write(b"cut off"))
         client.save(file, pipe)
         assert reader.read() == b"new"
+
+    with private.open("ab") as redirected:
+        client.save(file, f"/dev/fd/{redirected.fileno()}")
+    assert private.read_bytes() == b"newnew"
 
 
 def test_a_path_is_uploaded_at_any_depth(client, tmp_path):

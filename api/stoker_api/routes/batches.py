@@ -76,7 +76,7 @@ async def retry_batch(
     old = await batches.find(caller.tenant, batch_id)
     if not old.finished_at:
         raise Failure(Code.NOT_ENDED, f"Batch {old.id} can be retried once it has ended.")
-    if old.total and old.completed == old.total:
+    if old.output_file_id and old.completed == old.total:
         raise Failure(Code.NOTHING_TO_RETRY, f"Every line of batch {old.id} has succeeded.")
     await files.find(caller.tenant, old.request["input_file_id"], "input_file_id")
     batch = await batches.create(caller.tenant, old.request, idempotency_key, retry_of=old.id)

@@ -156,11 +156,12 @@ def upload(
 
 def _check_format(output: Path, is_table: bool) -> None:
     ending = output.suffix.lower()
-    if not is_table and ending in (*_TABLES, *SPREADSHEETS):
-        raise typer.BadParameter(f"The results of requests are JSONL, not {ending}.", param_hint="--output")
-    if ending in SPREADSHEETS:
+    if not is_table:
+        if ending in (*_TABLES, *SPREADSHEETS):
+            notes.print(f"The results of requests are written as JSONL, not as {ending}.", style="yellow")
+    elif ending in SPREADSHEETS:
         raise typer.BadParameter("A workbook cannot be written. Give a name that ends in .csv.", param_hint="--output")
-    if ending in PARQUET:
+    elif ending in PARQUET:
         pyarrow()
 
 

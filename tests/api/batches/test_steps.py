@@ -87,15 +87,16 @@ async def test_a_result_with_no_usage_fails_its_line_alone(service):
     assert error["response"]["request_id"] in error["error"]["message"]
 
 
-@pytest.mark.parametrize(("ended_by_an_earlier_release", "skipped"), [(False, [2, 3]), (True, [1, 2])])
-async def test_a_retry_skips_the_lines_of_the_output_file(service, ended_by_an_earlier_release, skipped):
+@pytest.mark.parametrize(("lacks", "skipped"), [(None, [2, 3]), ("succeeded_lines", [1, 2]), ("output_file_id", [])])
+async def test_a_retry_skips_the_lines_of_the_output_file(service, lacks, skipped):
+    """An earlier release stores no `succeeded_lines`, and a batch that fails may have no output file."""
     batch = await service.submitted(3)
     service.succeed(batch, [1], OUTPUTS)
     service.succeed(batch, [2, 3])
     batch, _, _ = await service.finish(batch)
     service.sql("DELETE FROM jobs WHERE idempotency_key = %s", [batch.key_of(3)])
-    if ended_by_an_earlier_release:
-        service.sql("UPDATE batches SET succeeded_lines = NULL")
+    if lacks:
+        service.sql(f"UPDATE batches SET {lacks} = NULL")
     retry = await service.batches.create(batch.tenant, batch.request, None, retry_of=batch.id)
     assert sorted(retry.skipped_lines) == skipped
 
