@@ -109,6 +109,8 @@ def shared(servers, tmp_path_factory):
 
 @pytest.fixture
 def cluster(shared):
+    # Or each of its tests would wait out its time for a process that is gone.
+    assert all(part.alive for part in (*shared.apis, *shared.workers)), shared.logs()
     yield shared
     shared.client.cancel_many(all=True)
 

@@ -19,8 +19,11 @@ from stoker_workers.core.reaper import Reaper
 
 
 def free_port(wanted: int = 0) -> int:
+    """For the next minute, the kernel gives it only to a server that asks for it by number."""
     try:
-        with socket.create_server(("127.0.0.1", wanted)) as probe:
+        with socket.create_server(("127.0.0.1", wanted)) as probe, socket.create_connection(probe.getsockname()):
+            # The side that closes first stays in TIME_WAIT, which holds the port while its server is starting.
+            probe.accept()[0].close()
             return int(probe.getsockname()[1])
     except OSError:
         return free_port() if wanted else 0
