@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -28,7 +29,7 @@ gc.set_threshold(20_000)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None)
 hypothesis.settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.browser", "tests.support.groups", "tests.support.models", "tests.support.scheduling"]
+pytest_plugins = [f"tests.support.{name}" for name in ("browser", "failures", "groups", "models", "scheduling")]
 
 _API_TESTS = Path(__file__).with_name("api")
 # Fixtures that files in several folders use. A file that uses two goes with the later one.
@@ -110,7 +111,7 @@ def shared(servers, tmp_path_factory):
 @pytest.fixture
 def cluster(shared):
     # Or each of its tests would wait out its time for a process that is gone.
-    assert all(part.alive for part in (*shared.apis, *shared.workers)), shared.logs()
+    assert all(part.alive for part in (*shared.apis, *shared.workers))
     yield shared
     shared.client.cancel_many(all=True)
 
@@ -128,16 +129,13 @@ def http(cluster):
 @pytest.fixture
 def deploy(servers, tmp_path):
     """Makes deployments of the test's own, with nothing started yet."""
-    clusters = []
+    numbers = itertools.count()
     with contextlib.ExitStack() as stack:
 
         def make(on=servers, **settings):
-            clusters.append(stack.enter_context(Cluster(on, tmp_path / f"cluster-{len(clusters)}", **settings)))
-            return clusters[-1]
+            return stack.enter_context(Cluster(on, tmp_path / f"cluster-{next(numbers)}", **settings))
 
         yield make
-    for made in clusters:
-        print(made.logs())
 
 
 @pytest.fixture

@@ -138,6 +138,8 @@ class Servers:
 class Cluster:
     """One deployment. Use as a context manager."""
 
+    running = []
+
     def __init__(self, servers, folder, program=STOKER, forks=None, **settings):
         """In a test, its processes start as forks. `forks`, a `Preload`, replaces what its engines would choose."""
         folder.mkdir(parents=True, exist_ok=True)
@@ -148,9 +150,11 @@ class Cluster:
         self.apis, self.workers = [], []
 
     def __enter__(self):
+        Cluster.running.append(self)
         return self
 
     def __exit__(self, *_):
+        Cluster.running = [other for other in Cluster.running if other is not self]
         for name in ("client", "http", "redis"):
             if name in vars(self):
                 getattr(self, name).close()

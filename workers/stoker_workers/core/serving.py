@@ -102,7 +102,8 @@ class Serving:
                 jobs.check_for_stall()
         except EngineDead as error:
             jobs.crash(str(error))
-        if not self._consumer.alive:
+        if not (self._consumer.alive or self._orders.stop.is_set()):
+            log.error("Celery's consumer has ended, so worker %s stops", self._me.id)
             self._orders.stop.set()
 
     async def _let_jobs_finish(self) -> None:
