@@ -46,6 +46,8 @@ def test_strict_age_order_can_be_set_while_the_worker_runs(client):
     client.update_model("docs", reorder_seconds=0)
     assert documents_read(client, shuffled_questions(2)) > 2 * DOCUMENTS
     client.reset_model("docs")
+    # A worker hears of a change at its next beat or claim, so the first claim after one may go by the old order.
+    client.run("generation", {"prompt": "a", "max_new_tokens": 1})
 
 
 def test_so_it_is_in_a_batch_whose_results_keep_the_files_order(cluster, client, tmp_path):
