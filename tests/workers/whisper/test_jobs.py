@@ -241,10 +241,10 @@ def test_the_command_takes_a_folder_and_stdin_and_one_bad_file_stops_no_other(cl
 
 def test_a_dead_workers_job_goes_on_from_its_last_window(cluster, client, submit):
     """Last, since it replaces the worker."""
-    # Four windows are decoded together, so a whole fifth must be left when the first is shown.
-    sound = np.tile(story(), 4)
+    # Each sentence is a window. Four are decoded together, so five are left when the first is shown.
+    sound = np.concatenate([part for sentence in STORY[:9] for part in (synthesize(sentence), silence(30))])
     undisturbed = finished(client, submit(sound, seed=1))
-    assert jiwer.wer(words_of(" ".join(STORY * 4)), words_of(undisturbed.text)) < 0.05
+    assert jiwer.wer(words_of(" ".join(STORY[:9])), words_of(undisturbed.text)) < 0.05
     job = submit(sound, seed=1)
     stream, events = client.stream(job), []
     shown = segments_so_far(stream, events)
