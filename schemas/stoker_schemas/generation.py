@@ -13,10 +13,10 @@ from stoker_schemas.errors import Code, refused_option
 from stoker_schemas.facts import ModelLimits
 from stoker_schemas.gen_ai import GenAI, text_operation
 from stoker_schemas.progress import Update
-from stoker_schemas.prompts import when_given_as
 from stoker_schemas.structured import MAX_BYTES, Structured
 from stoker_schemas.text import Delta, Output, PromptToken, TextInput, TextUsage, tokens_spent
 from stoker_schemas.tools import NamedTool, Tool
+from stoker_schemas.unions import any_form
 
 EXAMPLE: Json = {"messages": [{"role": "user", "content": "Name three lighthouses."}], "max_new_tokens": 64}
 
@@ -103,7 +103,7 @@ class GenerationInput(TextInput):
     """Hold the output to a JSON schema, a regular expression, a grammar, a choice or a structural tag."""
     tools: list[Tool] = Field([], max_length=128)
     """Functions that the model may call. Needs a model with a `tool_parser`."""
-    tool_choice: Annotated[Literal["auto", "none", "required"] | NamedTool, when_given_as(dict, NamedTool)] = "auto"
+    tool_choice: Annotated[Literal["auto", "none", "required"] | NamedTool, any_form] = "auto"
     """Whether the model may, may not or must call a tool, or the tool that it must call."""
     extra: dict[str, Any] = {}
     """Passed to the model's own logits processors, stopping rules and output parsers."""

@@ -12,6 +12,7 @@ from stoker_schemas.facts import ModelLimits
 from stoker_schemas.model_input import ModelInput
 from stoker_schemas.outputs import OutputFile
 from stoker_schemas.text import Alternative, Usage, as_list, one_or_many, tokens_spent
+from stoker_schemas.unions import any_form
 
 EXAMPLE: Json = {"prompt": "The capital of France is", "attention": True, "lens": 3}
 
@@ -29,7 +30,7 @@ class InspectInput(ModelInput):
     """Add `hidden_states`: the embeddings and then each layer's output, tokens, and the model's width."""
     logits: bool = False
     """Add `logits`: tokens, and the score of every token that might follow each."""
-    lens: Annotated[int, Field(ge=0, le=100)] | bool = 0
+    lens: Annotated[Annotated[int, Field(ge=0, le=100)] | bool, any_form] = 0
     """For each token, this many of the tokens that each layer finds likeliest to follow. True is 5."""
     layers: Annotated[list[int], Field(min_length=1, max_length=1024), as_list, one_or_many("integer")] | None = None
     """Those to show, from 0, or from -1 for the last. The default is all."""

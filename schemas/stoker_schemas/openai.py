@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from stoker_schemas.base import Label, Request, whole
 from stoker_schemas.docstrings import describe_fields
 from stoker_schemas.text import as_list, one_or_many
+from stoker_schemas.unions import any_form
 
 MAX_PROMPTS = 256
 
@@ -65,7 +66,7 @@ class ResponseFormat(Request):
     type: Literal["text", "json_object", "json_schema", "json", "regex"]
     json_schema: dict[str, Any] = {}
     """Holds the `schema`."""
-    value: str | dict[str, Any] | None = None
+    value: Annotated[str | dict[str, Any] | None, any_form] = None
     """Where TGI's clients put the schema or the regex."""
 
 
@@ -94,9 +95,9 @@ class ChatRequest(TextRequest, Hints):
 
 
 class CompletionRequest(TextRequest):
-    prompt: Annotated[str | list[Any], Field(min_length=1)]
+    prompt: Annotated[str | list[Any], Field(min_length=1), any_form]
     """A text, its token ids, or a list of either. Each is a job."""
-    logprobs: int | Literal[False] | None = None
+    logprobs: Annotated[int | Literal[False] | None, any_form] = None
     echo: bool = False
 
 
@@ -147,8 +148,8 @@ class RerankRequest(OpenAiRequest):
 class AudioRequest(OpenAiRequest):
     prompt: str | None = None
     keywords: list[str] | None = None
-    temperature: float = 0
-    """0 rises by itself where a window comes out badly."""
+    temperature: Annotated[float | list[float], any_form] = 0
+    """0 rises by itself where a window comes out badly. A list is tried in order."""
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = ["segment"]
     chunking_strategy: Literal["auto"] = "auto"

@@ -3,24 +3,19 @@
 import base64
 import binascii
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import Field, model_validator
 
 from stoker_schemas.addresses import FileRef
 from stoker_schemas.base import Label, Request, quoted, refuse
 from stoker_schemas.codec import Json, loads
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.tools import EarlierToolCall, Tool
+from stoker_schemas.unions import any_form
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w-]+=[^;,]*)*;base64,", re.ASCII | re.IGNORECASE)
 _SET_BY_OPTIONS = {"messages", "tools", "add_generation_prompt"}
-
-
-def when_given_as(shape: type, meaning: Any) -> BeforeValidator:
-    """For a union. Without it, the error would be about whichever member comes first."""
-    adapter = TypeAdapter(meaning)
-    return BeforeValidator(lambda value: adapter.validate_python(value) if isinstance(value, shape) else value)
 
 
 class Part(Request):
@@ -64,7 +59,7 @@ Parts = Annotated[list[Part], Field(min_length=1, fail_fast=True)]
 class Message(Request):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     """Who speaks."""
-    content: Annotated[str | Parts, when_given_as(list, Parts)] = ""
+    content: Annotated[str | Parts, any_form] = ""
     """Text, or a list of texts and images. Only a message with `tool_calls` may leave it out."""
     name: str | None = None
     """Of the speaker, or of the tool that answers."""

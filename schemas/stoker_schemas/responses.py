@@ -6,10 +6,10 @@ from pydantic import Field
 
 from stoker_schemas.base import Label, Request
 from stoker_schemas.openai import Effort, Hints, StreamOptions
-from stoker_schemas.prompts import when_given_as
+from stoker_schemas.unions import any_form
 
 Objects = Annotated[list[dict[str, Any]], Field(fail_fast=True)]
-TextOrObjects = Annotated[str | Objects, when_given_as(list, Objects)]
+TextOrObjects = Annotated[str | Objects, any_form]
 
 
 class TextFormat(Request):
@@ -49,7 +49,7 @@ class ResponseRequest(Hints):
     temperature: float = 1
     tools: Objects = Field([], max_length=128)
     """Of type `function`."""
-    tool_choice: str | dict[str, Any] = "auto"
+    tool_choice: Annotated[str | dict[str, Any], any_form] = "auto"
     parallel_tool_calls: bool = True
     max_tool_calls: int | None = None
     """Does nothing, since it counts only calls of hosted tools."""

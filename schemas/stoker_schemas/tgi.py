@@ -1,15 +1,16 @@
 """The bodies of Text Generation Inference's routes. Ranges are checked where they become a job's input."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from stoker_schemas.base import Answer, Request
+from stoker_schemas.unions import any_form
 
 
 class TgiGrammar(Request):
     type: Literal["json", "json_schema", "regex"]
-    value: str | dict[str, Any]
+    value: Annotated[str | dict[str, Any], any_form]
 
 
 class TgiParameters(Request):

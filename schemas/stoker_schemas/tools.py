@@ -9,6 +9,7 @@ from pydantic import Field
 from stoker_schemas.base import Answer, Request
 from stoker_schemas.codec import Json
 from stoker_schemas.normal_schema import schema_flaw
+from stoker_schemas.unions import any_form
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
@@ -50,7 +51,7 @@ class NamedTool(Request):
 
 
 class EarlierFunctionCall(FunctionName):
-    arguments: str | dict[str, Any]
+    arguments: Annotated[str | dict[str, Any], any_form]
     """An object, or its JSON."""
 
 

@@ -15,6 +15,7 @@ from stoker_schemas.facts import ModelLimits
 from stoker_schemas.gen_ai import GenAI
 from stoker_schemas.inputs import JobInput
 from stoker_schemas.progress import Append, Replace, Update
+from stoker_schemas.unions import any_form
 from stoker_schemas.whisper_config import WhisperConfig
 
 EXAMPLE: Json = {"file_id": "file_0646c1a5e3b2f04d1c9a7be03f52", "word_timestamps": True}
@@ -23,6 +24,7 @@ FALLBACK_LADDER = [0.0, 0.2, 0.4, 0.6, 0.8, 1.0]
 CHECKPOINT_LIST = -1
 
 Temperature = Annotated[float, Field(ge=0, le=2)]
+_Temperatures = Annotated[list[Temperature], Field(min_length=1, max_length=10)]
 Suppressed = Annotated[list[Annotated[int, Field(ge=CHECKPOINT_LIST, lt=2**31)]], Field(max_length=8192)]
 Hint = Annotated[str, Field(max_length=20_000)]
 
@@ -64,12 +66,12 @@ class WhisperInput(JobInput):
     """Also time each word, in a second pass."""
     initial_prompt: Hint | None = None
     """Text that every window reads as what came before it. It sets spelling and style."""
-    hotwords: Hint | Annotated[list[Hint], Field(max_length=200)] | None = None
+    hotwords: Annotated[Hint | Annotated[list[Hint], Field(max_length=200)] | None, any_form] = None
     """Names and terms to expect."""
     vad: bool = True
     """Skip what is not speech. Turn it off for singing."""
 
-    temperature: Temperature | Annotated[list[Temperature], Field(min_length=1, max_length=10)] = FALLBACK_LADDER
+    temperature: Annotated[Temperature | _Temperatures, any_form] = FALLBACK_LADDER
     """0 is greedy. With a list, a window that comes out repetitive or unlikely is tried again at the next value."""
     seed: int | None = Field(None, ge=0, lt=2**64)
     """For temperatures above 0. Drawn at submit if there is none."""

@@ -13,6 +13,7 @@ from stoker_schemas.events import TERMINAL_EVENTS
 from stoker_schemas.jobs import ENDED, Delivery, Status, Totals
 from stoker_schemas.references import FROM, Source, check_has_no_item, form_of, sources_in
 from stoker_schemas.requests import JobOptions, Metadata, Retention, StartAt, Webhook
+from stoker_schemas.unions import any_form
 
 MAX_UNFINISHED = 10_000
 MAX_STEPS = 100
@@ -26,7 +27,7 @@ class Step(JobOptions):
     kind: str
     input: dict[str, Any]
     """As for a job. A reference may name a step or a job."""
-    for_each: list[Any] | dict[str, Any] | None = None
+    for_each: Annotated[list[Any] | dict[str, Any] | None, any_form] = None
     """A list, or a reference to one. The step is then a job for each item, which `$item` refers to."""
 
     def job_body(self, job_input: Json) -> Json:
