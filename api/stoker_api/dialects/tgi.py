@@ -7,7 +7,7 @@ from stoker_api.dialects.call import Call
 from stoker_api.dialects.lookups import Lookups
 from stoker_schemas.codec import Json, loads
 from stoker_schemas.errors import refused
-from stoker_schemas.tgi import TgiGrammar, TgiRequest
+from stoker_schemas.tgi import TgiGrammar, TgiParameters, TgiRequest
 from stoker_store.jobs.rows import JobRow
 
 _REASONS = {"length": "length", "eos": "eos_token", "stop": "stop_sequence"}
@@ -48,6 +48,9 @@ class Generate(Call):
             raise refused("parameters.best_of", "Cannot be streamed.")
         if stream and parameters.decoder_input_details:
             raise refused("parameters.decoder_input_details", "Cannot be streamed.")
+        needs_logprobs = _what_needs_logprobs(parameters, stream)
+        if needs_logprobs and not parameters.top_n_tokens:
+            self.names = self.names | {"logprobs": needs_logprobs}
         options = parameters.model_dump(include=_SAME_NAMES) | warpers
         options |= {
             "prompt": request.inputs,
@@ -57,7 +60,7 @@ class Generate(Call):
             "seed": parameters.seed,
             "adapter": parameters.adapter_id,
             "structured": structure(parameters.grammar),
-            "logprobs": parameters.top_n_tokens if stream or self._detailed or parameters.best_of > 1 else None,
+            "logprobs": parameters.top_n_tokens if needs_logprobs else None,
             "prompt_logprobs": 0 if parameters.decoder_input_details else None,
         }
         self.requests = [self.job("generation", options, model=model)]
@@ -112,6 +115,17 @@ def structure(grammar: TgiGrammar | None, field: str = "parameters.grammar") -> 
         raise refused(f"{field}.value", f"Must be a JSON schema: {error}.") from None
     wrapped = grammar.type == "json_schema" and isinstance(schema, dict) and "schema" in schema
     return {"json_schema": schema["schema"] if wrapped else schema}
+
+
+def _what_needs_logprobs(parameters: TgiParameters, stream: bool) -> str | None:
+    """The field to name if the model has none."""
+    fields = {
+        "stream": stream,
+        "parameters.details": parameters.details,
+        "parameters.decoder_input_details": parameters.decoder_input_details,
+        "parameters.best_of": parameters.best_of > 1,
+    }
+    return next((name for name, is_set in fields.items() if is_set), None)
 
 
 def _pieces(tokens: list[Json], text: str) -> Iterator[str]:

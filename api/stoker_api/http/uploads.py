@@ -29,6 +29,8 @@ class Upload:
         self.drafts: dict[str, tuple[Field, Draft]] = {}
         self.fields: defaultdict[str, list[str]] = defaultdict(list)
         """`name[]` counts as `name`."""
+        self.lists: set[str] = set()
+        """The names that were sent as `name[]`."""
 
     async def __aenter__(self) -> Self:
         try:
@@ -62,6 +64,8 @@ class Upload:
                 self.drafts[name] = field, await self._files.write(self._tenant, self._form.chunks())
             else:
                 self.fields[name].append(await self._form.text(field, _MAX_FIELD_BYTES))
+                if name != field.name:
+                    self.lists.add(name)
         raise Failure(Code.INVALID_INPUT, f"A form must have fewer than {_MAX_FIELDS} fields.")
 
 

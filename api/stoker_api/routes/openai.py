@@ -135,14 +135,18 @@ async def _audio_job(
 
 
 def _from_form(model: type[Body], upload: Upload, limits: Limits) -> Body:
-    def value_of(name: str, texts: list[str]) -> Any:
-        if name in ("timestamp_granularities", "keywords"):
-            return texts
+    def value_of(name: str, text: str) -> Any:
         if name in _TEXTS or "prompt" in name:
-            return texts[-1] or None
+            return text or None
         try:
-            return parse({"True": "true", "False": "false"}.get(texts[-1], texts[-1]), limits)
+            return parse({"True": "true", "False": "false"}.get(text, text), limits)
         except Failure:
-            return texts[-1] or None
+            return text or None
 
-    return validated(model, {name: value_of(name, texts) for name, texts in upload.fields.items()})
+    def field_of(name: str, texts: list[str]) -> Any:
+        is_list = name in upload.lists
+        if name in ("timestamp_granularities", "keywords") or (name == "hotwords" and is_list):
+            return texts
+        return [value_of(name, text) for text in texts] if is_list else value_of(name, texts[-1])
+
+    return validated(model, {name: field_of(name, texts) for name, texts in upload.fields.items()})

@@ -76,6 +76,14 @@ def test_other_names_reach_the_job(cluster, fields, options):
     assert job_input(cluster, CHAT, **fields).items() >= options.items()
 
 
+def test_a_routes_defaults_give_way_to_the_jobs_own_options(cluster):
+    for path in BODIES:
+        assert job_input(cluster, path, do_sample=False)["temperature"] == 0
+    for options, most in [({}, 16), ({"max_length": 40}, None), ({"fill_context": True}, None)]:
+        answer = cluster.http.post("/v1/completions", json={"prompt": "{}"} | options)
+        assert cluster.client.get(answer.headers["x-job-id"]).input.get("max_new_tokens") == most
+
+
 def test_images_become_files_of_the_job(cluster):
     data = base64.b64encode(b"a picture").decode()
     part = {"type": "input_image", "image_url": f"data:image/png;base64,{data}", "detail": "auto"}
@@ -137,7 +145,8 @@ def test_anthropics_errors(cluster):
 
 def test_a_background_response_is_cancelled_and_keeps_its_text(cluster):
     responses = openai_client(cluster).responses
-    stream = responses.create(model="scripted", input=SLOW, max_output_tokens=9000, background=True, stream=True)
+    background = {"background": True, "store": False, "stream": True}
+    stream = responses.create(model="scripted", input=SLOW, max_output_tokens=9000, **background)
     response_id = next(stream).response.id
     first = next(event.delta for event in stream if event.type == "response.output_text.delta")
     assert responses.retrieve(response_id).status == "in_progress"

@@ -83,6 +83,10 @@ def test_completions_with_several_prompts_and_stokers_own_options(cluster, clien
     scored = echoed.logprobs
     assert ("".join(scored.tokens), scored.token_logprobs[0], scored.text_offset[:3]) == (echoed.text, None, [0, 3, 11])
     assert scored.top_logprobs[-1][scored.tokens[-1]] == scored.token_logprobs[-1]
+    # A special token that the text leaves out takes no room in it.
+    opened = [1, *client.tokenize(prompt=PROMPT).token_ids]
+    [echoed] = lenient.completions.create(prompt=opened, echo=True, logprobs=0, max_tokens=1, **asked).choices
+    assert (echoed.text[:11], echoed.logprobs.text_offset[:4]) == ("The capital", [0, 0, 3, 11])
 
 
 def test_a_prompt_can_be_scored_alone(cluster):

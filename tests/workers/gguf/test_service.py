@@ -107,6 +107,16 @@ def test_openais_client_streams(served):
     assert text == output(served.cluster.client, QUESTION, 8).text
 
 
+def test_tgis_generate_works_and_names_the_field_that_needs_log_probabilities(served):
+    def post(path, **parameters):
+        body = {"inputs": STORY["prompt"], "parameters": {"max_new_tokens": 4} | parameters}
+        return served.cluster.http.post(path, json=body).json()
+
+    assert post("/generate")["generated_text"] == output(served.cluster.client, STORY, 4).text
+    assert post("/generate", details=True)["error"].startswith("parameters.details: This model is a GGUF file")
+    assert post("/generate_stream")["error"].startswith("stream: This model is a GGUF file")
+
+
 @pytest.mark.parametrize(
     "option",
     [

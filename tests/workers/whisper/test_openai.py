@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from tests.support.clients import openai_client, through_a_batch
-from tests.support.speech import write_wav
+from tests.support.speech import silence, write_wav
 from tests.workers.whisper.texts import SENTENCE, german, spoken, words_of
 
 pytestmark = pytest.mark.model
@@ -38,7 +38,8 @@ def test_all_five_formats_and_a_stream(audio, asked):
 
 
 def test_a_translation_is_english(ears, audio, tmp_path):
-    asked = {"model": "ears", "file": write_wav(tmp_path / "german.wav", german())}
+    # One temperature, or this tiny model's poor translation would be tried again at five more.
+    asked = {"model": "ears", "file": write_wav(tmp_path / "german.wav", german()), "temperature": 0.01}
     made = audio.translations.create(**asked, response_format="verbose_json")
     job = next(ears.client.jobs())
     assert (made.language, made.text, job.input["task"], job.result.language) == (
@@ -50,8 +51,18 @@ def test_a_translation_is_english(ears, audio, tmp_path):
     assert audio.translations.create(**asked, response_format="srt").startswith("1\n")
 
 
+def test_a_list_among_the_jobs_own_options_arrives_whole(ears, audio, tmp_path):
+    lists = {"hotwords": ["Kathryn", "2024"], "suppress_tokens": [-1, 50], "temperature": [0, 0.4]}
+    audio.transcriptions.create(model="ears", file=write_wav(tmp_path / "quiet.wav", silence(1)), extra_body=lists)
+    assert next(ears.client.jobs()).input.items() >= lists.items()
+
+
 def test_what_is_not_audio_is_a_bad_request(audio, asked):
-    for change, param in [({"file": ("notes.mp3", b"not sound")}, "file"), ({"language": "xx"}, "language")]:
+    for change, param in [
+        ({"file": ("notes.mp3", b"not sound")}, "file"),
+        ({"language": "xx"}, "language"),
+        ({"extra_body": {"temperature": "warm"}}, "temperature"),
+    ]:
         with pytest.raises(openai.BadRequestError) as refused:
             audio.transcriptions.create(**asked | change)
         assert refused.value.param == param

@@ -27,7 +27,7 @@ class Messages(OpenAiCall):
             "max_new_tokens": request.max_tokens,
             # Clients must send a maximum, and their defaults are larger than many a model's context.
             "fill_context": True,
-            "temperature": temperature_meant(request.temperature, request.options),
+            "temperature": temperature_meant(request),
             "stop": request.stop_sequences,
             "include_stop": bool(request.stop_sequences),
             "tool_choice": _tool_choice(request),

@@ -7,12 +7,14 @@ from typing import ClassVar
 from stoker_api.dialects.call import Call
 from stoker_api.dialects.openai.vllm_names import rename_vllm_fields
 from stoker_schemas import __version__
+from stoker_schemas.anthropic import MessagesRequest
 from stoker_schemas.codec import Json, well_formed
 from stoker_schemas.declarations import tokens_cached
 from stoker_schemas.errors import refused
 from stoker_schemas.generation import MAX_SEQUENCES
 from stoker_schemas.openai import ChatRequest, OpenAiRequest, TextRequest
 from stoker_schemas.requests import JobRequest
+from stoker_schemas.responses import ResponseRequest
 from stoker_store.jobs.rows import JobRow
 
 FINISH_REASONS = {"length": "length", "eos": "stop", "stop": "stop", "tool_call": "tool_calls"}
@@ -29,7 +31,7 @@ class OpenAiCall(Call):
             written = self.names.get(clash, setter)
             raise refused(clash if written == setter else written, f"Is set by {setter}.")
         user = request.safety_identifier or request.user
-        metadata = request.metadata | ({"user": user} if user else {})
+        metadata = ({"user": user} if user else {}) | request.metadata
         return self.job(kind, options | own, model=request.model, priority=request.priority, metadata=metadata)
 
 
@@ -44,7 +46,7 @@ class TextCall(OpenAiCall):
         self._usage = request.stream_options
         own = request.options
         self._head: Json | None = None
-        temperature = temperature_meant(request.temperature, own)
+        temperature = temperature_meant(request)
         self.names = {**self.names, **rename_vllm_fields(own, is_chat=isinstance(request, ChatRequest))}
         # Greedy outputs would all be equal, so one is written.
         self._copies = request.n if temperature == 0 and 1 <= request.n <= MAX_SEQUENCES else 1
@@ -79,12 +81,15 @@ class TextCall(OpenAiCall):
         return identity | {"model": job["model"], "system_fingerprint": f"stoker-{__version__}"}
 
 
-def temperature_meant(temperature: float, own: Json) -> float:
-    """A `top_p` of 0 asks for greedy decoding, and is taken out of the request's own options."""
-    if own.get("top_p") != 0:
-        return temperature
-    del own["top_p"]
-    return 0
+def temperature_meant(request: TextRequest | ResponseRequest | MessagesRequest) -> float:
+    """0 where its own options ask for greedy decoding. A `top_p` of 0 is taken out of them."""
+    own = request.options
+    if own.get("top_p") == 0:
+        del own["top_p"]
+        return 0
+    if own.get("do_sample") is False and "temperature" not in request.model_fields_set:
+        return 0
+    return request.temperature
 
 
 def created(job: Json) -> int:

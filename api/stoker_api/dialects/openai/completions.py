@@ -31,8 +31,10 @@ class Completions(TextCall):
         logprobs = None if request.logprobs is False else request.logprobs
         # To score a prompt, the engine has to write one token, which is then left out.
         self._only_scores = request.max_tokens == 0 and request.echo and logprobs is not None and not request.stream
+        has_own_length = request.options.get("max_length") or request.options.get("fill_context")
+        default_tokens = None if has_own_length else _DEFAULT_TOKENS
         options = self.options | {
-            "max_new_tokens": _DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens + self._only_scores,
+            "max_new_tokens": default_tokens if request.max_tokens is None else request.max_tokens + self._only_scores,
             "echo": request.echo or None,
             "logprobs": logprobs,
             "prompt_logprobs": logprobs if request.echo else None,
@@ -67,14 +69,16 @@ class Completions(TextCall):
         choice = {"index": index, "text": output.get("text", ""), "logprobs": None, "finish_reason": reason}
         if self._scored:
             echoed = [] if index in self._offsets else result.get("prompt_tokens") or []
-            choice["logprobs"] = self._logprobs(index, [*echoed, *output.get("tokens", [])])
+            choice["logprobs"] = self._logprobs(index, [*echoed, *output.get("tokens", [])], choice["text"])
         return choice
 
-    def _logprobs(self, index: int, tokens: list[Json]) -> Json:
-        offsets = []
+    def _logprobs(self, index: int, tokens: list[Json], text: str) -> Json:
+        offsets, start = [], self._offsets[index]
         for token in tokens:
-            offsets.append(self._offsets[index])
-            self._offsets[index] += len(token["text"])
+            offsets.append(offset := self._offsets[index])
+            # The text may leave a special token out, as it does the one that many tokenizers put first.
+            is_shown = not token["special"] or text.startswith(token["text"], offset - start)
+            self._offsets[index] += len(token["text"]) if is_shown else 0
         return {
             "tokens": [token["text"] for token in tokens],
             "token_logprobs": [token["logprob"] for token in tokens],

@@ -41,7 +41,7 @@ class ResponseCall(OpenAiCall):
             "messages": [*instructions, *earlier, *messages_in(request.input)],
             "max_new_tokens": request.max_output_tokens,
             "fill_context": True,
-            "temperature": temperature_meant(request.temperature, own),
+            "temperature": temperature_meant(request),
             "structured": _structure(text_format, request.text.format.get("schema")),
             "n": 1,
             "echo": False,

@@ -32,6 +32,7 @@ def empty_response(job: Json, record: Record) -> Json:
     """As it is before it has any output."""
     job_input = job["input"]
     choice = job_input.get("tool_choice", "auto")
+    has_its_user = record.user and job["metadata"].get("user") == record.user
     return {
         "id": response_id_of(job["id"]),
         "object": "response",
@@ -56,7 +57,7 @@ def empty_response(job: Json, record: Record) -> Json:
         "reasoning": {"effort": record.effort, "summary": None},
         "truncation": "disabled",
         "user": record.user,
-        "metadata": without(job["metadata"], [RECORD_KEY, "user"] if record.user else [RECORD_KEY]),
+        "metadata": without(job["metadata"], [RECORD_KEY, "user"] if has_its_user else [RECORD_KEY]),
     }
 
 
