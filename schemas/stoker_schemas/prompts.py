@@ -3,9 +3,9 @@
 import base64
 import binascii
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, WrapValidator, model_validator
 
 from stoker_schemas.addresses import FileRef
 from stoker_schemas.base import Label, Request, quoted, refuse
@@ -16,6 +16,11 @@ from stoker_schemas.unions import any_form
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w-]+=[^;,]*)*;base64,", re.ASCII | re.IGNORECASE)
 _SET_BY_OPTIONS = {"messages", "tools", "add_generation_prompt"}
+
+
+def when_given_as(shape: type, meaning: Any) -> WrapValidator:
+    """The released name for `any_form`, which needs no arguments."""
+    return any_form
 
 
 class Part(Request):
