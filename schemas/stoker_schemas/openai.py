@@ -27,7 +27,7 @@ class OpenAiRequest(BaseModel):
     """As for a job: higher runs first."""
     metadata: dict[str, Any] = {}
     user: str | None = None
-    """Kept in the job's `metadata`."""
+    """Kept in the job's `metadata`, unless that has a `user`."""
     safety_identifier: str | None = None
     """The newer name of `user`."""
 

@@ -144,7 +144,7 @@ def _from_form(model: type[Body], upload: Upload, limits: Limits) -> Body:
             return text or None
 
     def field_of(name: str, texts: list[str]) -> Any:
-        is_list = name in upload.lists
+        is_list = name in upload.lists and (name not in _TEXTS or len(texts) > 1)
         if name in ("timestamp_granularities", "keywords") or (name == "hotwords" and is_list):
             return texts
         return [value_of(name, text) for text in texts] if is_list else value_of(name, texts[-1])

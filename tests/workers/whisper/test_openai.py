@@ -53,8 +53,9 @@ def test_a_translation_is_english(ears, audio, tmp_path):
 
 def test_a_list_among_the_jobs_own_options_arrives_whole(ears, audio, tmp_path):
     lists = {"hotwords": ["Kathryn", "2024"], "suppress_tokens": [-1, 50], "temperature": [0, 0.4]}
-    audio.transcriptions.create(model="ears", file=write_wav(tmp_path / "quiet.wav", silence(1)), extra_body=lists)
-    assert next(ears.client.jobs()).input.items() >= lists.items()
+    quiet = write_wav(tmp_path / "quiet.wav", silence(1))
+    audio.transcriptions.create(model="ears", file=quiet, extra_body=lists | {"language": ["en"]})
+    assert next(ears.client.jobs()).input.items() >= (lists | {"language": "en"}).items()
 
 
 def test_what_is_not_audio_is_a_bad_request(audio, asked):
