@@ -1,20 +1,18 @@
 """A transcription in the console."""
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import look, status, submit
-from tests.support.speech import synthesize, write_wav
-from tests.workers.whisper.texts import STORY
+from tests.support.speech import write_wav
+from tests.workers.whisper.texts import story
 
 pytestmark = pytest.mark.model
 
 
 def test_the_transcript_follows_its_audio(console, ears, tmp_path):
-    sound = np.concatenate([synthesize(sentence) for sentence in STORY[:4]])
     page = console(ears, "new/whisper")
-    page.get_by_label("Recording").set_input_files(write_wav(tmp_path / "story.wav", sound))
+    page.get_by_label("Recording").set_input_files(write_wav(tmp_path / "story.wav", story(4)))
     job_id = submit(page)
     expect(status(page)).to_have_text("succeeded")
     result, current = ears.client.get(job_id).result, page.locator(".transcript [aria-current]")

@@ -8,7 +8,7 @@ from tests.support.cluster import kill
 from tests.support.events import check_stream
 from tests.support.speech import RATE, silence, synthesize, write_wav
 from tests.workers.whisper import media
-from tests.workers.whisper.texts import SENTENCE, STORY, german, spoken, words_of
+from tests.workers.whisper.texts import SENTENCE, STORY, german, spoken, story, words_of
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(600)]
 
@@ -60,7 +60,7 @@ def test_split_channels_keep_two_speakers_apart_in_the_order_that_they_spoke(ear
 
 
 def test_a_change_of_language_is_followed_or_warned_of(hear):
-    english = np.concatenate([synthesize(sentence) for sentence in STORY[:3]])
+    english = story(3)
     # Inside one window.
     job = hear(np.concatenate([english, silence(1), german()]), multilingual=True)
     by_language = {code: " ".join(s.text for s in job.result.segments if s.language == code) for code in ("en", "de")}
@@ -74,7 +74,7 @@ def test_a_change_of_language_is_followed_or_warned_of(hear):
 
 
 def test_partials_grow_into_the_windows_text(ears, submit):
-    events = list(ears.client.stream(submit(np.concatenate([synthesize(line) for line in STORY[:2]]), partials=True)))
+    events = list(ears.client.stream(submit(story(2), partials=True)))
     job, partials = check_stream(events), [event.data["partial"] for event in events if event.data.get("partial")]
     assert (len(set(partials)) > 1, job.result.partial) == (True, "")
     assert [partial for partial in partials if not job.text.startswith(partial)] == []

@@ -34,8 +34,9 @@ def spoken():
     return synthesize(SENTENCE)
 
 
-def story():
-    return np.concatenate([synthesize(sentence) for sentence in STORY])
+def story(sentences=None):
+    """Its first sentences, or all of it."""
+    return np.concatenate([synthesize(sentence) for sentence in STORY[:sentences]])
 
 
 @functools.cache
