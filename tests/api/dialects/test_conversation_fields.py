@@ -143,9 +143,10 @@ def test_anthropics_errors(cluster):
         assert (refused.value.body["type"], refused.value.body["error"]["type"]) == ("error", kind)
 
 
-def test_a_background_response_is_cancelled_and_keeps_its_text(cluster):
+@pytest.mark.parametrize("stored", [{}, {"store": False}], ids=str)
+def test_a_background_response_is_cancelled_and_keeps_its_text(cluster, stored):
     responses = openai_client(cluster).responses
-    background = {"background": True, "store": False, "stream": True}
+    background = {"background": True, "stream": True} | stored
     stream = responses.create(model="scripted", input=SLOW, max_output_tokens=9000, **background)
     response_id = next(stream).response.id
     first = next(event.delta for event in stream if event.type == "response.output_text.delta")

@@ -26,7 +26,7 @@ def job_of(cluster, response):
 
 
 def test_a_response_is_its_job_and_can_be_read_again_and_deleted(parrot, responses):
-    asked = {"instructions": "Be brief.", "metadata": {"user": "mine"}, "user": "hashed", "top_p": 0.5}
+    asked = {"instructions": "Be brief.", "metadata": {"a": "b", "user": "mine"}, "user": "hashed", "top_p": 0.5}
     made = responses.create(model="parrot", input=saying("Nîmes 🦉.", "Let me see."), **asked)
     reasoning, _ = made.output
     assert (made.status, reasoning.content[0].text, made.output_text) == ("completed", "Let me see.", "Nîmes 🦉.")
