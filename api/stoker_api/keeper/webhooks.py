@@ -23,7 +23,7 @@ from stoker_store.jobs.deliveries import Deliveries, Delivery
 from stoker_store.jobs.rows import JobRow
 from stoker_store.postgres.database import DatabaseUnavailable
 from stoker_store.redis.entries import status_entry
-from stoker_store.runtime.loops import Tasks, until_stored
+from stoker_store.runtime.loops import Tasks, sleep_unless, until_stored
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +81,7 @@ class Webhooks:
                 self._tasks.start(self._deliver(delivery)).add_done_callback(partial(self._note_end, delivery))
             if not (taken or under_way):
                 return
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._one_ended.wait(), self._settings.tick_seconds)
+            await sleep_unless(self._one_ended, self._settings.tick_seconds)
 
     def _note_end(self, delivery: Delivery, _: object) -> None:
         self._lanes[delivery.tenant].under_way.discard(delivery.job_id)

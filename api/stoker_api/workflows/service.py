@@ -73,7 +73,8 @@ class WorkflowService:
                 # A step, and the workflow, end a moment after their last job, and no event tells of that.
                 if state == last:
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(watch.take(), _LONGEST_PAUSE_SECONDS)
+                        async with asyncio.timeout(_LONGEST_PAUSE_SECONDS):
+                            await watch.take()
                 last = state
                 await asyncio.sleep(pause)
                 watch.drain()

@@ -18,12 +18,17 @@ def check_files(url: str) -> Check:
 def _bucket(url: str) -> Check:
     fix = "Correct files_url, or the variables that give the bucket's endpoint and keys."
     try:
-        asyncio.run(asyncio.wait_for(Blobs(url).probe(), _TIMEOUT_SECONDS))
+        asyncio.run(_probe(Blobs(url)))
     except TimeoutError:
         return Check("files", f"{url} did not answer within {_TIMEOUT_SECONDS} s.", fix)
     except Failure as failure:
         return Check("files", failure.message, fix)
     return Check("files", f"A file was written to {url}, read and erased.")
+
+
+async def _probe(blobs: Blobs) -> None:
+    async with asyncio.timeout(_TIMEOUT_SECONDS):
+        await blobs.probe()
 
 
 def _folder(folder: Path) -> Check:

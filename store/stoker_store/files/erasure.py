@@ -57,7 +57,8 @@ class Eraser:
     async def _erase_blob(self, file_id: str) -> str | None:
         """Returns what went wrong."""
         try:
-            await asyncio.wait_for(self._blobs.erase(file_id), _ERASE_SECONDS)
+            async with asyncio.timeout(_ERASE_SECONDS):
+                await self._blobs.erase(file_id)
         except Failure as failure:
             return failure.message
         except TimeoutError:

@@ -14,6 +14,9 @@ from stoker_store.redis.connection import RedisDown
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+# Long enough for a cancelled task to clean up.
+_CANCEL_AGAIN_SECONDS = 1
+
 
 class Repeated:
     """A step that is run again and again. Its failures are logged, once for each run of the same kind."""
@@ -86,11 +89,20 @@ class Tasks:
         return task
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        """Returns once all have ended, also those that were started meanwhile."""
+        while running := [task for task in self._tasks if not task.done()]:
+            for task in running:
+                _cancel_until_done(task)
+            await asyncio.gather(*running, return_exceptions=True)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("A background task failed", exc_info=error)
+
+
+def _cancel_until_done(task: asyncio.Task[Any]) -> None:
+    """A library may swallow a cancellation, as redis-py can on Python 3.11 if its URL sets `socket_timeout`."""
+    if task.cancel():
+        again = task.get_loop().call_later(_CANCEL_AGAIN_SECONDS, _cancel_until_done, task)
+        task.add_done_callback(lambda _: again.cancel())

@@ -62,7 +62,8 @@ class ResponseService:
         if not (await self._jobs.cancel(caller.tenant, row.id)).ended:
             # Clients expect the status `cancelled`, which a running job has once its worker has stopped it.
             with contextlib.suppress(TimeoutError, Failure):
-                await asyncio.wait_for(self._until_ended(caller, row), _CANCEL_WAIT_SECONDS)
+                async with asyncio.timeout(_CANCEL_WAIT_SECONDS):
+                    await self._until_ended(caller, row)
         return await self.read(caller.tenant, response_id)
 
     async def delete(self, tenant: str, response_id: str) -> None:
