@@ -23,12 +23,12 @@ from stoker_store.redis.connection import RedisDown
 from stoker_store.redis.entries import (
     FIRST_SEQ,
     Entry,
+    derived_entries,
     epoch_of,
-    first_entry,
     is_lost,
     snapshot_entry,
-    status_entry,
     status_seq,
+    with_requeues,
 )
 from stoker_store.redis.event_log import EventLog
 
@@ -146,7 +146,7 @@ class Follower:
             return self._accept([snapshot_entry(row)])
         needs_position = row.status == Status.QUEUED and watch.cursor < status_seq(row.epoch, row.status)
         queue = await self._positions.of(row) if needs_position else None
-        derived = [first_entry(row, queue), status_entry(row, queue)]
+        derived = derived_entries(row, queue)
         logged, more = await self._read(row)
         # A status from the row must not jump over pages that are still unread.
         known = [entry for entry in derived if not more or entry.seq == FIRST_SEQ]
@@ -175,7 +175,7 @@ class Follower:
     def _accept(self, entries: Iterable[Entry]) -> list[Entry]:
         """Those that follow the client's cursor, up to the first reference."""
         watch, accepted = self._watch, []
-        for entry in entries:
+        for entry in with_requeues(entries):
             if self._reference or self.finished:
                 self._behind = True
                 break

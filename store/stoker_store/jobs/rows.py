@@ -112,6 +112,16 @@ class JobRow:
         return str(self.attempts[-1]["started_at"]) if self.attempts else ""
 
     @property
+    def may_be_revoked(self) -> bool:
+        """It reads as running, but its epoch is past the one that its attempts account for, as during a rescue.
+
+        A claim and a requeue each take one epoch, and a loss one more. So this also holds for the attempts that follow
+        a rescue which had to be begun again.
+        """
+        losses = sum(attempt["reason"] == "lost" for attempt in self.attempts)
+        return self.status == Status.RUNNING and self.epoch > 2 * len(self.attempts) - 1 + losses
+
+    @property
     def whole(self) -> bool:
         """Nothing is omitted, so it can be shown to a client."""
         return not (self.input_omitted or self.result_omitted)

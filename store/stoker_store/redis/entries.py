@@ -1,10 +1,12 @@
 """Events on their way from a worker or a row to a client.
 
 `seq` is the epoch times 2^32 plus a counter. Counter 1 of an epoch is the change of status that opened it.
+The epoch in which a keeper rescues a job changes no status, and has no event.
 An attempt's own events count on from the time of its claim, so a run that follows a restore of Postgres repeats no seq
 of the run that was lost.
 """
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
@@ -131,6 +133,25 @@ def status_entry(row: JobRow, queue: Json | None = None) -> Entry:
         needs = FIRST_SEQ if row.epoch == 1 else row.result_seq
         return Entry.of(row, seq, needs, "started", {"attempt": len(row.attempts), "worker": row.worker})
     return Entry.of(row, seq, row.result_seq, "queued", {"queue": queue}) if row.epoch else first_entry(row, queue)
+
+
+def derived_entries(row: JobRow, queue: Json | None = None) -> list[Entry]:
+    """The changes of status that a reader of the row can be sure of. A rescue's epoch has none."""
+    first = first_entry(row, queue)
+    return [first] if row.may_be_revoked else [first, status_entry(row, queue)]
+
+
+def with_requeues(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Puts before each later attempt's `started` the `queued` of the epoch before.
+
+    That one is announced after its commit. If the next worker is quicker, the log refuses it and nobody hears of it.
+    """
+    for entry in entries:
+        if entry.type == "started" and (epoch := epoch_of(entry.seq)) > 1:
+            seq = status_seq(epoch - 1, Status.QUEUED)
+            event = {"job_id": entry.job_id, "seq": seq, "type": "queued", "data": {"queue": None}}
+            yield entry._replace(seq=seq, type="queued", status=Status.QUEUED, json=dumps(event))
+        yield entry
 
 
 def snapshot_entry(row: JobRow) -> Entry:
