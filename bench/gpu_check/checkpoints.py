@@ -12,6 +12,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 TEXT_VOCABULARY = 128_256
 _WHISPER_TEXT_TOKENS = 50_257
 _WHISPER_TIMESTAMPS = 1501
+_CHARACTERS = string.ascii_lowercase + string.digits + string.punctuation
+_MINILM_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_CHARACTERS, *(f"##{each}" for each in _CHARACTERS)]
 _CHAT_TEMPLATE = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}assistant:"
 
 
@@ -70,17 +72,9 @@ def image(folder):
 
 
 def embed(folder):
-    """With the shape and the mean pooling of all-MiniLM-L6-v2, and a token for each character."""
-    characters = string.ascii_lowercase + string.digits + string.punctuation
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *characters, *(f"##{each}" for each in characters)]
-    transformers.BertTokenizer(vocab=_numbered(tokens), model_max_length=512).save_pretrained(folder)
-    config = transformers.BertConfig(
-        vocab_size=len(tokens),
-        hidden_size=384,
-        intermediate_size=1536,
-        num_hidden_layers=6,
-        num_attention_heads=12,
-    )
+    """With the shape and the mean pooling of all-MiniLM-L6-v2."""
+    _minilm_tokenizer().save_pretrained(folder)
+    config = _minilm_config()
     torch.manual_seed(0)
     transformers.BertModel(config).save_pretrained(folder)
     modules = [
@@ -91,6 +85,31 @@ def embed(folder):
     (folder / "1_Pooling").mkdir()
     pooling = {"word_embedding_dimension": config.hidden_size, "pooling_mode_mean_tokens": True}
     (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
+
+
+def rerank(folder):
+    """With weights large enough that the documents' scores differ."""
+    _minilm_tokenizer().save_pretrained(folder)
+    config = _minilm_config(num_labels=1, initializer_range=0.08)
+    torch.manual_seed(0)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+
+
+def encoder_decoder(folder):
+    """With the layers of t5-small."""
+    _minilm_tokenizer().save_pretrained(folder)
+    config = transformers.T5Config(vocab_size=len(_MINILM_TOKENS), decoder_start_token_id=0, eos_token_id=3)
+    torch.manual_seed(0)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(folder)
+
+
+def _minilm_config(**more):
+    shape = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 12}
+    return transformers.BertConfig(vocab_size=len(_MINILM_TOKENS), **shape, **more)
+
+
+def _minilm_tokenizer():
+    return transformers.BertTokenizer(vocab=_numbered(_MINILM_TOKENS), model_max_length=512)
 
 
 def _llama_config(shape):

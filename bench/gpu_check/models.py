@@ -69,7 +69,7 @@ _SIZES = [
 
 
 def default_pools(results, tasks=tuple(POOLS)):
-    """The machine's default models and one for embeddings, all started at once. Random ones keep the slots."""
+    """The machine's default models and one for embeddings, all started at once. Random ones keep slots and offload."""
     defaults = {model.task: model.model_dump(exclude_unset=True) for model in load_settings().models.values()}
     pools = {}
     for task in tasks:
@@ -87,7 +87,30 @@ def _with_random_weights(task, default, folder):
         model["slots"] = default["slots"]
     if task == "text":
         model["engine"] = {"dtype": _dtype(), "max_model_len": 2048}
+    if offload := default.get("engine", {}).get("offload"):
+        model["engine"] = {"offload": offload}
     return model
+
+
+def small_text(results):
+    model = {"source": SMOLLM, "slots": 32, "engine": {"dtype": _dtype(), "max_model_len": 2048}}
+    if "text" in results.random_tasks:
+        return _with_random_weights("text", model, results.folder / "models" / "text")
+    return model
+
+
+def encoder_decoder(results):
+    if "text" in results.random_tasks:
+        checkpoints.encoder_decoder(folder := results.folder / "models" / "t5")
+        return {"source": str(folder)}
+    return {"source": "google-t5/t5-small"}
+
+
+def reranker(results):
+    if "embed" in results.random_tasks:
+        checkpoints.rerank(folder := results.folder / "models" / "rerank")
+        return {"task": "rerank", "source": str(folder)}
+    return {"task": "rerank", "source": "cross-encoder/ms-marco-MiniLM-L6-v2"}
 
 
 def for_speed(results):
@@ -101,7 +124,8 @@ def for_speed(results):
         engine["gpu_memory_utilization"] = _SHARE_OF_CARD
     name, source = size.source, size.source
     if "text" in results.random_tasks:
-        folder = results.folder / "models" / "text"
+        # vLLM keeps what it has compiled under the model's path, so the parts share one.
+        folder = results.folder.parent / "speed-model"
         checkpoints.text_without_weights(folder, size.shape)
         name, source = size.shape_name, str(folder)
         engine["load_format"] = "dummy"

@@ -5,14 +5,16 @@ import sys
 import traceback
 from pathlib import Path
 
-from bench.gpu_check import beam_speed, doctor, kill, kinds, throughput
+from bench.gpu_check import beam_speed, doctor, kill, kinds, others, throughput, turns
 from bench.gpu_check.results import Results, Row, describe_error
 from tests.support.cluster import reaper
 
 RUNS = {
     "doctor": doctor.run,
     "kinds": kinds.run,
+    "others": others.run,
     "kill": kill.run,
+    "turns": turns.run,
     "engine": throughput.beside_engine,
     "serve": throughput.beside_server,
     "beam": beam_speed.run,

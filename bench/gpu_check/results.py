@@ -5,7 +5,7 @@ import traceback
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-PARTS = ("doctor", "kinds", "kill", "engine", "serve", "beam")
+PARTS = ("doctor", "kinds", "others", "kill", "turns", "engine", "serve", "beam")
 _FILE = "results.json"
 
 

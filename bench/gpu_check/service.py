@@ -12,8 +12,8 @@ _START_SECONDS = 600
 _JOB_SECONDS = 600
 
 
-def write_config(folder, models):
-    lines = []
+def write_config(folder, models, **settings):
+    lines = [f"{key} = {_toml(value)}" for key, value in settings.items()]
     for name, model in models.items():
         lines.append(f"[models.{name}]")
         lines += [f"{key} = {_toml(value)}" for key, value in model.items() if value is not None]
@@ -29,9 +29,9 @@ def _toml(value):
 
 
 @contextlib.contextmanager
-def running(folder, models):
+def running(folder, models, **settings):
     """Yields the SDK's client and the API's URL. The pools may still be loading."""
-    up = Up(folder, write_config(folder, models).read_text(), env=dict(os.environ))
+    up = Up(folder, write_config(folder, models, **settings).read_text(), env=dict(os.environ))
     try:
         with up.running(_START_SECONDS) as client:
             yield client, f"http://127.0.0.1:{up.port}"

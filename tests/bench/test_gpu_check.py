@@ -78,7 +78,7 @@ def test_the_command_fails_until_every_part_is_saved(part, tmp_path):
         command = [sys.executable, "-m", "bench.gpu_check", "--table", "--out", tmp_path]
         return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
-    for name in ("doctor", "kinds", "kill", "engine", "serve"):
+    for name in ("doctor", "kinds", "others", "kill", "turns", "engine", "serve"):
         part(name, GOOD)
     incomplete = table()
     assert incomplete.returncode == 1
