@@ -10,7 +10,7 @@ from stoker_store.runtime.loops import Tasks
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr("stoker_store.runtime.loops._CANCEL_AGAIN_SECONDS", 0.01, raising=False)
+    monkeypatch.setattr("stoker_store.runtime.loops._CANCEL_AGAIN_SECONDS", 0.01)
 
 
 async def stops(tasks):
@@ -55,7 +55,7 @@ async def test_a_task_that_starts_during_the_stop_is_stopped():
 
 
 async def test_a_task_has_time_to_clean_up(monkeypatch):
-    monkeypatch.setattr("stoker_store.runtime.loops._CANCEL_AGAIN_SECONDS", 60, raising=False)
+    monkeypatch.setattr("stoker_store.runtime.loops._CANCEL_AGAIN_SECONDS", 60)
     tasks, cleaned = Tasks(), asyncio.Event()
 
     async def work():

@@ -14,8 +14,8 @@ from stoker_store.redis.connection import RedisDown
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# Long enough for a cancelled task to clean up.
-_CANCEL_AGAIN_SECONDS = 1
+# Long enough for a cancelled task to clean up, even on a busy machine.
+_CANCEL_AGAIN_SECONDS = 5
 
 
 class Repeated:
