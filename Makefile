@@ -7,7 +7,7 @@ PINS := cli/stoker_cli/requirements
 COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform x86_64-manylinux_2_34 \
 	--no-header --no-annotate
 
-# Every test starts processes, which would each compile the source again.
+# Or every process would compile the source again, and `stoker install` would compile every module.
 unexport PYTHONDONTWRITEBYTECODE
 
 .SECONDARY:
@@ -88,9 +88,6 @@ $(BIN)/uv:
 	$(BIN)/stoker install --engine $*
 	touch $@
 
-# Bytecode halves an engine's start, and a test that is run by hand may be unable to write it. A few files never compile.
-# Left out are the libraries' own tests, and their hundreds of architectures.
 .venv/installed-%: .venv/service-% requirements/dev.txt requirements/templates.txt
 	$(BIN)/uv pip install --python $(BIN)/python --no-deps -r requirements/dev.txt -r requirements/templates.txt
-	$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|models|pipelines|pip)/' .venv/lib || true
 	touch $@

@@ -3,6 +3,7 @@ import gc
 import itertools
 import os
 import signal
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -21,6 +22,10 @@ from tests.support.scheduling import WITH_A_MODEL  # noqa: E402
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # So does `nohup` with hangups.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+# Every test starts processes, which would each compile the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 os.environ.update(ONE_THREAD)
 # Collecting the tests imports PyTorch and vLLM, whose objects the collector would otherwise keep walking.
