@@ -60,13 +60,17 @@ class WorkflowService:
     async def states(self, workflow: WorkflowRow, budget: Budget) -> AsyncGenerator[Json | None, None]:
         """Each new state up to its end, which alone lists the jobs. None means that all is quiet."""
         watch, last = self._hub.watch_tenant(workflow.tenant, budget), None
+        last_read_seconds = 0.0
         try:
             while not watch.closed:
                 began, state = time.monotonic(), last
                 with contextlib.suppress(DatabaseUnavailable):
                     workflow = await self.find(workflow.tenant, workflow.id)
                     state = await self._workflows.to_json(workflow, with_jobs=bool(workflow.ending))
-                pause = max(_SHORTEST_PAUSE_SECONDS, (time.monotonic() - began) / _READING_SHARE)
+                read_seconds = time.monotonic() - began
+                # One read that stalls says nothing of what the next will cost.
+                pause = max(_SHORTEST_PAUSE_SECONDS, min(read_seconds, last_read_seconds) / _READING_SHARE)
+                last_read_seconds = read_seconds
                 yield None if state == last else state
                 if state and state["finished_at"]:
                     return
