@@ -17,8 +17,8 @@ def up(servers, tmp_path):
 
 
 def backlog(client, model, **options):
-    """Minutes of work."""
-    return [client.submit("generation", script(200, step=0.01), model=model, **options) for _ in range(100)]
+    """Most of a minute's work for two slots, in jobs that take well under a turn."""
+    return [client.submit("generation", script(100, step=0.01), model=model, **options) for _ in range(100)]
 
 
 def test_twenty_models_with_room_for_three_run_a_thousand_interleaved_jobs(up, tmp_path):

@@ -41,11 +41,12 @@ def test_without_redis_submit_poll_cancel_and_streams_all_work(cluster, outage):
     assert "snapshot" in [event.type for event in of_lasting.events]
 
 
-def test_a_wipe_of_redis_loses_no_queued_job_and_no_text(cluster):
-    client = cluster.client
-    running = [Subscriber(client, client.submit("generation", long_script())) for _ in range(8)]
+def test_a_wipe_of_redis_loses_no_queued_job_and_no_text(cluster, tmp_path):
+    client, given = cluster.client, long_script(after=str(gate := tmp_path / "gate"))
+    running = [Subscriber(client, client.submit("generation", given)) for _ in range(8)]
     queued = [client.submit("generation", script()) for _ in range(20)]
-    running[-1].await_more()
+    gate.touch()
+    until(lambda: running[-1].text)
     cluster.redis.flushall()
     cluster.redis.script_flush()
     for job in [subscriber.finish() for subscriber in running]:
@@ -79,7 +80,7 @@ def test_without_postgres_the_api_says_503_and_workers_hold_their_results(cluste
     client, gate = cluster.client, tmp_path / "gate"
     job = client.submit("generation", script(9, then="pause", at=4, until=str(gate)))
     subscriber = Subscriber(client, job)
-    subscriber.await_more(2)
+    until(lambda: subscriber.text)
     with outage(cluster.servers.postgres):
         gate.touch()
         submit = cluster.http.post("/v1/jobs", json={"kind": "generation", "input": script()})

@@ -166,11 +166,13 @@ def test_a_short_retention_erases_a_job_but_not_before_its_children_have_read_it
 def test_a_replica_that_lacks_the_model_leaves_waiting_work_to_one_that_has_it(deploy):
     cluster = deploy(lease_seconds=3).start()
     cluster.start_api(models={"other": scripted_model(source="other")})
-    client, start_at = cluster.client_with(None, cluster.apis[0]), in_seconds(1)
+    client, start_at = cluster.client_with(None, cluster.apis[0]), in_seconds(3600)
     parent = client.run("generation", script())
     job = client.submit("generation", echo(parent), start_at=start_at)
     flow = client.submit_workflow({"a": step()}, start_at=start_at)
     with frozen(cluster.apis[0]):
         cluster.sql("UPDATE replicas SET alive_until = now() + interval '1 minute'")
+        cluster.sql("UPDATE jobs SET start_at = now() WHERE id = %s", job.id)
+        cluster.sql("UPDATE waits SET due_at = now(); UPDATE workflows SET start_at = now(), due_at = now()")
         until(lambda: cluster.logs().count("Only other replicas have model") >= 2)
     assert (client.wait(job).status, client.wait_workflow(flow).status) == ("succeeded", "succeeded")

@@ -33,10 +33,13 @@ def statuses(workflow):
 
 
 @pytest.mark.slow
-def test_steps_fan_out_and_in_with_one_stream_and_one_webhook(client):
+def test_steps_fan_out_and_in_with_one_stream_and_one_webhook(client, tmp_path):
     with receiver() as hook:
-        flow = client.submit_workflow(fan_out_and_in(script(3, step=0.1)), metadata={"a": 1}, webhook={"url": hook.url})
-        *progress, last = client.stream_workflow(flow)
+        steps = fan_out_and_in(held(gate := tmp_path / "go"))
+        flow = client.submit_workflow(steps, metadata={"a": 1}, webhook={"url": hook.url})
+        opening = next(stream := client.stream_workflow(flow))
+        gate.touch()
+        *progress, last = opening, *stream
         until(lambda: client.workflow(flow).webhook.status == "delivered")
     assert ({event.type for event in progress}, last.type, last.data.metadata) == ({"progress"}, "done", {"a": 1})
     [first], each, [final] = ([client.get(job) for job in state.jobs] for state in last.data.steps.values())
@@ -228,9 +231,12 @@ def test_a_workflow_outlives_its_replicas_and_keeps_its_jobs_until_it_is_erased(
         kill(cluster.apis[0])
         cluster.apis[0].start()
     until(lambda: cluster.sql("SELECT FROM jobs WHERE finished_at < now() - interval '6 s'"), 60)
+    # Or it could be erased before it has been read.
+    cluster.sql("UPDATE workflows SET retention_seconds = 3600")
     (tmp_path / "go").touch()
     flow = client.wait_workflow(flow)
     assert client.get(flow.steps["all"].jobs[0]).input["prompt"] == "+".join([expected_text(2)] * 1000)
     assert cluster.sql("SELECT sum(jobs) FROM usage") == [(1003,)]
+    cluster.sql("UPDATE workflows SET retained_until = now()")
     tables = ("workflows", "workflow_jobs", "jobs", "ended_parents", "group_counts")
     until(lambda: not any(cluster.sql(f"SELECT FROM {table} LIMIT 1") for table in tables), 60)
