@@ -24,7 +24,7 @@ def run(results):
         worker = _worker_of(client, "first")
         _run_jobs(client, "second")
         if card():
-            results.check("A model that gives way", "Sleeps, within what is set aside", _sleeps, client, worker)
+            results.check("A model that gives way", "Sleeps, and leaves room for the other", _sleeps, client, worker)
         after, seconds = _run_jobs(client, "first")
         woke = _worker_of(client, "first").pid == worker.pid
     results.check("Its next turn", "The same tokens as before", _compare, before, after)
