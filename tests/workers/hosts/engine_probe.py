@@ -1,13 +1,17 @@
 """Takes `Engine` as far as the start of vLLM's process, on what vLLM takes for an H100, and prints what it saw."""
 
+import asyncio
+import contextlib
 import json
 import logging
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.engine.llm import Engine, prepare
-from stoker_workers.runner import Setup
+from stoker_workers.runner import RestartNeeded, Setup
+from stoker_workers.text import adapters
 
 
 def attention():
@@ -27,18 +31,29 @@ def attention():
     }
 
 
-def cache_size():
-    """A neighbour freed memory during the load, so that vLLM finds more than the budget leaves."""
+def cache_size(free_afterwards):
+    """Of a card of 1,000, 400 were free before a load that took 50, and 5 more outside PyTorch."""
     from stoker_workers.engine import gpu_worker
+
+    def as_vllm_does(worker):
+        consumed = worker.init_snapshot.free_memory - free_afterwards
+        assert consumed >= 0
+        return worker.requested_memory - consumed - worker.peak_activation_memory
 
     worker = object.__new__(gpu_worker.Worker)
     worker.cache_config = mock.Mock(kv_cache_memory_bytes=None)
+    worker.init_snapshot = mock.Mock(total_memory=1000, free_memory=400)
     worker.requested_memory, worker.peak_activation_memory = 100, 10
     with (
-        mock.patch.object(gpu_worker.Additions, "determine_available_memory", return_value=70),
+        mock.patch.object(gpu_worker.Additions, "determine_available_memory", as_vllm_does),
         mock.patch("torch.cuda.memory_allocated", return_value=50),
     ):
-        return {"cache": worker.determine_available_memory()}
+        return worker.determine_available_memory()
+
+
+def caches():
+    """By how much a neighbour frees during the load."""
+    return {"caches": [cache_size(345 + freed) for freed in (0, 20, 300)]}
 
 
 def start(log, folder):
@@ -64,12 +79,29 @@ def start(log, folder):
         engine = Engine({"model": folder, "skip_tokenizer_init": True}, log)
     logging.getLogger("vllm.kernels").warning("This quotes a prompt.")
     log.relay_warnings()
-    return {"batched_tokens": engine.config.scheduler_config.max_num_batched_tokens}
+    return engine
+
+
+async def adapter_loads(engine, folder):
+    """How many adapters vLLM has been given, after one is added while it sleeps, and one more once it has woken."""
+    engine.llm, engine.config.lora_config = mock.AsyncMock(), mock.Mock(max_lora_rank=8, max_loras=4)
+    engine.config.model_config.enable_sleep_mode = True
+    loader, outcomes = adapters.AdapterLoader(engine, print, mock.AsyncMock()), []
+    files = adapters.AdapterFiles(Path(folder), "1", rank=4, widths=set())
+    for change in (engine.sleep, engine.wake):
+        await change()
+        with contextlib.suppress(RestartNeeded), mock.patch.object(adapters, "read_adapter", return_value=files):
+            await loader.load("legal", folder)
+        outcomes.append(engine.llm.add_lora.await_count)
+    return outcomes
 
 
 if __name__ == "__main__":
     logging.basicConfig()
     log = prepare(Setup("chat", ModelConfig(source="any"), print))
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(start(log, folder) | attention() | cache_size()))
+        engine = start(log, folder)
+        seen = {"batched_tokens": engine.config.scheduler_config.max_num_batched_tokens}
+        seen["adapters"] = asyncio.run(adapter_loads(engine, folder))
+        print(json.dumps(seen | attention() | caches()))
     log.close()

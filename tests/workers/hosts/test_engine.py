@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from stoker_schemas.errors import Failure
 from stoker_workers.engine import settings
+from stoker_workers.runner import EngineDead
 from tests.support.cluster import ROOT
 
 
@@ -52,5 +54,24 @@ def test_warnings_from_the_start_are_shown_once_and_later_ones_never(probed):
 
 
 @pytest.mark.slow
-def test_memory_that_a_neighbour_frees_does_not_grow_the_cache(probed):
-    assert probed[0]["cache"] == 100 - 50 - 10
+def test_memory_that_a_neighbour_frees_neither_grows_the_cache_nor_stops_the_load(probed):
+    assert probed[0]["caches"] == [100 - 55 - 10, 100 - 50 - 10, 100 - 50 - 10]
+
+
+@pytest.mark.slow
+def test_an_adapter_is_not_written_to_a_sleeping_engine(probed):
+    assert probed[0]["adapters"] == [0, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("error", "raised"), [("OutOfMemoryError", Failure), ("AcceleratorError", EngineDead)])
+async def test_a_side_model_outlives_a_full_card_but_not_a_faulty_one(error, raised, tmp_path):
+    import torch
+
+    from stoker_workers.whisper.side_model import SideModel
+
+    def step():
+        raise getattr(torch, error)("CUDA error")
+
+    with pytest.raises(raised):
+        await SideModel(tmp_path, torch.float32, "cpu").run(step)

@@ -107,6 +107,13 @@ def test_room_is_kept_for_our_rules_and_for_scoring_prompts(need_of):
     assert need_of({"vocab_size": 262_144}, settings={"max_scored_tokens": 0}).sampling == 0.5
 
 
+@pytest.mark.parametrize(("drafts", "in_float32"), [(1, 0.5), (5, 1)])
+def test_room_is_kept_for_the_logits_of_draft_tokens(need_of, drafts, in_float32):
+    lookup = {"method": "ngram", "num_speculative_tokens": drafts}
+    need = need_of({"vocab_size": 262_144}, settings={"max_scored_tokens": 0}, speculative_config=lookup)
+    assert need.sampling == 0.25 + in_float32 + drafts * 256 * 262_144 * 2 / GIB
+
+
 def test_every_kind_of_parallelism_takes_cards(need_of):
     assert need_of(data_parallel_size=2, tensor_parallel_size=2).cards == 4
 

@@ -41,6 +41,8 @@ from stoker_workers.runner import Runner, Setup
 log = logging.getLogger(__name__)
 
 _RESUMED_ID = "STOKER_RESUMED_WORKER"
+# Asleep, weights are in pinned RAM, of which PyTorch rounds each piece up to a power of two.
+_PINNED_PER_GIB = 1.5
 
 
 def new_worker_id(model: str) -> str:
@@ -158,7 +160,7 @@ class _Worker:
             config, budget = checked.config, checked.budget
             me.memory = [] if launch.download_only else [held.model_dump() for held in checked.memory()]
             if launch.may_sleep:
-                self._sleep_gib = checked.survey.need.weights * checked.survey.need.cards
+                self._sleep_gib = _PINNED_PER_GIB * checked.survey.need.weights * checked.survey.need.cards
                 config = with_sleep_mode(config) if checked.survey.need.uses_vllm else config
             self._say("importing the engine")
             runner_type = await asyncio.to_thread(runner_class, config, checked.survey.need.is_encoder_decoder)

@@ -17,10 +17,20 @@ class Worker(Additions):
     def determine_available_memory(self) -> int:
         """vLLM takes what the whole card lost while it loaded for its own use, so a neighbour that frees memory
         meanwhile would grow its cache beyond the budget. What this process itself holds sets a limit."""
-        available: int = super().determine_available_memory()
         if self.cache_config.kv_cache_memory_bytes:
-            return available
-        return min(available, int(self.requested_memory - torch.cuda.memory_allocated() - self.peak_activation_memory))
+            return int(super().determine_available_memory())
+        before = self.init_snapshot
+        in_use = before.total_memory - before.free_memory
+        # vLLM refuses to go on if the card has gained free memory, so it is told that all was free.
+        before.free_memory += in_use
+        available = super().determine_available_memory() + in_use
+        before.free_memory -= in_use
+        return int(min(available, self.requested_memory - torch.cuda.memory_allocated() - self.peak_activation_memory))
+
+    def wake_up(self, *args: Any, **kwargs: Any) -> None:
+        super().wake_up(*args, **kwargs)
+        # PyTorch would keep the RAM that held the weights, pinned.
+        torch._C._host_emptyCache()
 
 
 def rule_out_unbuildable_attention() -> None:

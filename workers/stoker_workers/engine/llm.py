@@ -13,7 +13,7 @@ from stoker_schemas.errors import Code, Failure
 from stoker_workers.engine import settings
 from stoker_workers.engine.logs import EngineLog
 from stoker_workers.forking.variables import set_defaults_late
-from stoker_workers.runner import EngineDead, Setup
+from stoker_workers.runner import EngineDead, RestartNeeded, Setup
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class Engine:
             raise ConfigError(f"engine.{unknown[0]} is not a vLLM argument.{suggestion(unknown[0], known)}")
         self._log = log
         self._gauges: dict[str, float] = {}
+        self._asleep, self._staying_awake = False, asyncio.Lock()
         engine_args = AsyncEngineArgs(**settings.arguments() | settings.with_int8(arguments))
         # As a server, it gets the batch sizes that `vllm serve` would on this card.
         self.config = engine_args.create_engine_config(UsageContext.OPENAI_API_SERVER)
@@ -87,12 +88,24 @@ class Engine:
 
     async def sleep(self) -> bool:
         """Moves the weights to RAM, and drops the KV cache."""
-        if self.config.model_config.enable_sleep_mode:
+        if not self.config.model_config.enable_sleep_mode:
+            return False
+        async with self._staying_awake:
+            self._asleep = True
             await self.llm.sleep(level=1)
-        return bool(self.config.model_config.enable_sleep_mode)
+        return True
 
     async def wake(self) -> None:
         await self.llm.wake_up()
+        self._asleep = False
+
+    @contextlib.asynccontextmanager
+    async def awake(self) -> AsyncIterator[None]:
+        """For writing to the weights between jobs. Asleep, vLLM would write to memory that it has given back."""
+        async with self._staying_awake:
+            if self._asleep:
+                raise RestartNeeded
+            yield
 
     async def close(self) -> None:
         await asyncio.to_thread(self.llm.shutdown)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import torch
 
-from stoker_schemas.errors import Code, Failure
+from stoker_workers.engine.devices import device_errors
 from stoker_workers.engine.memory import cap_gpu, release
 
 T = TypeVar("T")
@@ -42,10 +42,8 @@ class SideModel(ABC):
 
     async def run(self, step: Callable[..., T], *arguments: Any) -> T:
         """Steps run one at a time, in the order in which they were asked for."""
-        try:
+        with device_errors(self.when_full):
             return await asyncio.wrap_future(self._thread.submit(torch.no_grad()(step), *arguments))
-        except torch.OutOfMemoryError:
-            raise Failure(Code.OUT_OF_MEMORY, self.when_full) from None
 
     async def unload(self) -> None:
         if "model" in vars(self):

@@ -10,9 +10,11 @@ from transformers import AutoTokenizer, SpeechT5ForTextToSpeech, SpeechT5HifiGan
 
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.speech import SpeechInput
+from stoker_workers.engine.devices import device_errors
 from stoker_workers.speech.voices import Spoken
 
 _SILENCE = np.zeros(0, np.float32)
+_WHEN_FULL = "The GPU has too little memory for one of these sentences. Shorten the longest."
 _ONLY_VOICE = "default"
 
 
@@ -26,6 +28,7 @@ class VitsVoices:
         names = map(str, range(config.num_speakers)) if config.num_speakers > 1 else [_ONLY_VOICE]
         self.rates: dict[str, int] = dict.fromkeys(names, config.sampling_rate)
 
+    @device_errors(_WHEN_FULL)
     def speak(self, sentence: str, voice: str, job_input: SpeechInput) -> Spoken:
         model, tokenizer = self._model, self._tokenizer
         # With no phonemizer, its tokenizer drops what it does not know, such as digits.
@@ -58,6 +61,7 @@ class SpeechT5Voices:
         self._speakers = self._speakers or {_ONLY_VOICE: torch.zeros(1, width)}
         self.rates: dict[str, int] = dict.fromkeys(self._speakers, self._vocoder.config.sampling_rate)
 
+    @device_errors(_WHEN_FULL)
     def speak(self, sentence: str, voice: str, job_input: SpeechInput) -> Spoken:
         model, tokenizer, config = self._model, self._tokenizer, self._model.config
         unknown = "".join(one for one in sentence if one.isalpha() and tokenizer.unk_token_id in tokenizer.encode(one))

@@ -84,8 +84,9 @@ class AdapterLoader:
         adapter = Adapter(LoRARequest(f"{name}#{number}", number, str(files.folder)), files.revision)
         self._held += 1
         try:
-            await self._engine.llm.add_lora(adapter.request)
-            await self._try_out(adapter.request)
+            async with self._engine.awake():
+                await self._engine.llm.add_lora(adapter.request)
+                await self._try_out(adapter.request)
         except Exception:
             await self.unload(adapter)
             raise

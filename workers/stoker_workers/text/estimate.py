@@ -17,6 +17,7 @@ from stoker_workers.text import adapters
 RULES_GIB = 0.25
 # vLLM scores a prompt this many tokens at a time, and holds the last chunk's logits while it makes the next.
 _SCORED_AT_ONCE = 2 * 1024
+_DRAFT_CHUNK_BYTES = 2**30
 
 
 def sequences_of(config: ModelConfig) -> int:
@@ -44,6 +45,7 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     scored = min(config.max_scored_tokens, engine.batch_tokens, _SCORED_AT_ONCE)
     # For a batch with any rule or penalty, vLLM first copies the logits to float32. Its profiling has none.
     rules = RULES_GIB + sequences * shape.vocabulary * 4 / GIB
+    rules += _draft_logits(config, sequences * shape.vocabulary, engine.float_bytes)
     return Need(
         weights=weights,
         activations=activations,
@@ -56,6 +58,14 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
         useful_spare=0 if fixed_cache else math.inf,
         cache_at=None if fixed_cache else partial(engine.cache, shape),
     )
+
+
+def _draft_logits(config: ModelConfig, logits: int, float_bytes: int) -> float:
+    """Each draft token has a row of logits too. vLLM copies them to float32 in chunks."""
+    speculation = config.engine.get("speculative_config")
+    drafts = whole(speculation, "num_speculative_tokens", 0) if isinstance(speculation, dict) else 0
+    room_in_a_chunk = max(0, _DRAFT_CHUNK_BYTES - 4 * logits)
+    return (drafts * logits * float_bytes + min(drafts * logits * 4, room_in_a_chunk)) / GIB
 
 
 def _adapters(config: ModelConfig, shape: Shape, float_bytes: int, device: Device) -> float:
