@@ -88,9 +88,10 @@ def embed(folder):
 
 
 def rerank(folder):
-    """With weights large enough that the documents' scores differ."""
+    """Its scores are logits, as are ms-marco-MiniLM-L6-v2's, from weights large enough that they differ."""
     _minilm_tokenizer().save_pretrained(folder)
     config = _minilm_config(num_labels=1, initializer_range=0.08)
+    config.sbert_ce_default_activation_function = "torch.nn.modules.linear.Identity"
     torch.manual_seed(0)
     transformers.BertForSequenceClassification(config).save_pretrained(folder)
 

@@ -9,6 +9,7 @@ from bench.gpu_check import models, service
 
 # As for the text model in 16 bits.
 _TOLERANCE = 0.15
+_RERANK_TOLERANCE = 0.05
 _SENTENCES = PASSAGE.split(". ")
 _QUERY = "Who brought the oil?"
 
@@ -23,7 +24,7 @@ def run(results):
     checks = [
         ("chat", "Inspection", f"{near}, and attention adds up to 1", _inspect),
         ("t5", "An encoder-decoder model's greedy and beam scores", near, _translate),
-        ("rerank", "Reranking scores", "Off by at most 0.02", _rerank),
+        ("rerank", "Reranking scores", f"Off by at most {_RERANK_TOLERANCE}", _rerank),
     ]
     with service.running(results.folder, pools) as (client, _):
         for name, title, target, measure in checks:
@@ -73,9 +74,10 @@ def _rerank(client, source):
     model = transformers.AutoModelForSequenceClassification.from_pretrained(source, dtype=torch.float32)
     pairs = tokenizer([_QUERY] * len(_SENTENCES), _SENTENCES, padding=True, return_tensors="pt")
     with torch.no_grad():
-        expected = model(**pairs).logits[:, 0].sigmoid()
+        expected = model(**pairs).logits[:, 0]
     error = (scores - expected).abs().max().item()
-    return f"Off by {error:.4f} at worst, of scores from {scores.min():.2f} to {scores.max():.2f}", error <= 0.02
+    figure = f"Off by {error:.4f} at worst, of scores from {scores.min():.2f} to {scores.max():.2f}"
+    return figure, error <= _RERANK_TOLERANCE
 
 
 def _scores(model, tokens, **inputs):
