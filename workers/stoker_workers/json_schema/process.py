@@ -63,8 +63,10 @@ class SchemaProcess:
             if self._process is None or not self._process.alive:
                 await self.close()
                 self._process = await start_piped(__name__)
-                await asyncio.wait_for(self._process.ask(b"\n"), _START_SECONDS)
-            answer: Json = json.loads(await asyncio.wait_for(_whole_answer(self._process, line), self._seconds))
+                async with asyncio.timeout(_START_SECONDS):
+                    await self._process.ask(b"\n")
+            async with asyncio.timeout(self._seconds):
+                answer: Json = json.loads(await _whole_answer(self._process, line))
             return answer
         except TimeoutError:
             why = f"it took more than {self._seconds:g} s"

@@ -76,7 +76,8 @@ class Grammars:
         if self._process is None or not self._process.alive:
             await self._start()
         try:
-            answer, why_not = await asyncio.wait_for(self._ask(tag), self._seconds), "it crashed the compiler"
+            async with asyncio.timeout(self._seconds):
+                answer, why_not = await self._ask(tag), "it crashed the compiler"
         except TimeoutError:
             answer, why_not = b"", f"it did not compile within {self._seconds:g} s"
         if not answer:
