@@ -86,14 +86,14 @@ def _with_random_weights(task, default, folder):
     if "slots" in default:
         model["slots"] = default["slots"]
     if task == "text":
-        model["engine"] = {"dtype": _dtype(), "max_model_len": 2048}
+        model["engine"] = _small_engine()
     if offload := default.get("engine", {}).get("offload"):
         model["engine"] = {"offload": offload}
     return model
 
 
 def small_text(results):
-    model = {"source": SMOLLM, "slots": 32, "engine": {"dtype": _dtype(), "max_model_len": 2048}}
+    model = {"source": SMOLLM, "slots": 32, "engine": _small_engine()}
     if "text" in results.random_tasks:
         return _with_random_weights("text", model, results.folder / "models" / "text")
     return model
@@ -134,6 +134,10 @@ def for_speed(results):
 
 def display_name(results, task, model):
     return "random weights" if task in results.random_tasks else model["source"]
+
+
+def _small_engine():
+    return {"dtype": _dtype(), "max_model_len": 2048}
 
 
 def _dtype():

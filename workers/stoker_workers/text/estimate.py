@@ -4,6 +4,7 @@ import contextlib
 import math
 from functools import partial
 
+from stoker_schemas.codec import Json
 from stoker_schemas.config_loader import ConfigError
 from stoker_schemas.model_config import ModelConfig
 from stoker_workers.engine.estimate import Estimator, Shape, read_config, shape_of
@@ -27,8 +28,7 @@ def sequences_of(config: ModelConfig) -> int:
 
 def draft_source(config: ModelConfig) -> str | None:
     """Of a draft model. vLLM also takes the name of a method there, such as `ngram`."""
-    speculation = config.engine.get("speculative_config")
-    source = speculation.get("model") if isinstance(speculation, dict) else None
+    source = _speculation(config).get("model")
     return source if isinstance(source, str) and "/" in source else None
 
 
@@ -60,10 +60,15 @@ def estimate(config: ModelConfig, checkpoint: Checkpoint, device: Device) -> Nee
     )
 
 
+def _speculation(config: ModelConfig) -> Json:
+    """A value that is no table is left for vLLM to refuse."""
+    table = config.engine.get("speculative_config")
+    return table if isinstance(table, dict) else {}
+
+
 def _draft_logits(config: ModelConfig, logits: int, float_bytes: int) -> float:
     """Each draft token has a row of logits too. vLLM copies them to float32 in chunks."""
-    speculation = config.engine.get("speculative_config")
-    drafts = whole(speculation, "num_speculative_tokens", 0) if isinstance(speculation, dict) else 0
+    drafts = whole(_speculation(config), "num_speculative_tokens", 0)
     room_in_a_chunk = max(0, _DRAFT_CHUNK_BYTES - 4 * logits)
     return (drafts * logits * float_bytes + min(drafts * logits * 4, room_in_a_chunk)) / GIB
 
