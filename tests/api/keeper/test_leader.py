@@ -55,7 +55,7 @@ async def test_a_leader_that_has_lost_only_redis_does_not_stall_work(store, sett
         await eventually(lambda: cut_off.leads)
         async with keeper(settings) as other:
             await eventually(lambda: store.tickets.waiting("scripted"))
-            await eventually(lambda: (cut_off.leads, other.leads) == (False, True))
+            assert (cut_off.leads, other.leads) == (False, True)
 
 
 async def test_a_stopping_leader_gives_up_its_lease(settings):

@@ -232,11 +232,11 @@ def test_a_workflow_outlives_its_replicas_and_keeps_its_jobs_until_it_is_erased(
         cluster.apis[0].start()
     until(lambda: cluster.sql("SELECT FROM jobs WHERE finished_at < now() - interval '6 s'"), 60)
     # Or it could be erased before it has been read.
-    cluster.sql("UPDATE workflows SET retention_seconds = 3600")
+    cluster.sql("UPDATE workflows SET retention_seconds = retention_seconds + 3600")
     (tmp_path / "go").touch()
     flow = client.wait_workflow(flow)
     assert client.get(flow.steps["all"].jobs[0]).input["prompt"] == "+".join([expected_text(2)] * 1000)
     assert cluster.sql("SELECT sum(jobs) FROM usage") == [(1003,)]
-    cluster.sql("UPDATE workflows SET retained_until = now()")
+    cluster.sql("UPDATE workflows SET retained_until = retained_until - interval '3600 s'")
     tables = ("workflows", "workflow_jobs", "jobs", "ended_parents", "group_counts")
     until(lambda: not any(cluster.sql(f"SELECT FROM {table} LIMIT 1") for table in tables), 60)
